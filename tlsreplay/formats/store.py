@@ -1,0 +1,86 @@
+"""A transcript on disk, with its secrets beside it as NAME.keylog."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tlsreplay.errors import FormatError
+from tlsreplay.formats import hexdump
+from tlsreplay.formats.keylog import KeyLogEntry, format_keylog, parse_keylog, read_keylog
+from tlsreplay.formats.parser import parse
+from tlsreplay.formats.text import StrPath, read_file
+from tlsreplay.formats.transcript import Transcript
+
+KEYLOG_SUFFIX = ".keylog"
+
+
+def load(path: StrPath) -> Transcript:
+    """Read a transcript, and the key log beside it if there is one."""
+    transcript = parse(read_file(path), os.fspath(path))
+    transcript.keylog = _keylog_beside(path)
+    return transcript
+
+
+def loads(text: str | bytes, *, keylog: str = "") -> Transcript:
+    """Read a transcript from text. `keylog` counts as the key log beside it."""
+    transcript = parse(text.encode("utf-8", "replace") if isinstance(text, str) else text)
+    transcript.keylog = tuple(parse_keylog(keylog.encode()))
+    return transcript
+
+
+def dumps(transcript: Transcript) -> str:
+    """The transcript byte for byte as Go would write it."""
+    return b"".join(hexdump.write(transcript.flows)).decode("ascii")
+
+
+def dump(transcript: Transcript, path: StrPath) -> None:
+    """Write a transcript and its key log.
+
+    Two files cannot be renamed in one step. So the key log first gains the new secrets and only
+    loses the old ones last: whichever transcript an interruption leaves, its secrets are there.
+    """
+    try:
+        old = _keylog_beside(path)
+    except FormatError:
+        old = ()
+    new = transcript.keylog
+    keylog = os.fspath(path) + KEYLOG_SUFFIX
+    if new:
+        write_atomically(keylog, [format_keylog(old + new).encode()], private=True)
+    write_atomically(path, hexdump.write(transcript.flows))
+    if not new:
+        with suppress(FileNotFoundError):
+            os.unlink(keylog)
+    elif old:
+        write_atomically(keylog, [format_keylog(new).encode()], private=True)
+
+
+def write_atomically(path: StrPath, pieces: Iterable[bytes], *, private: bool = False) -> None:
+    """Replace a file whole or not at all. A `private` file is readable by its owner alone."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        # Renaming would replace a device or a pipe, such as /dev/stdout, with a plain file.
+        with open(path, "wb") as device:
+            device.writelines(pieces)
+        return
+    target = os.path.realpath(path)
+    # A dotfile, so that a folder's run skips one that a kill left behind.
+    temporary = os.path.join(os.path.dirname(target), f".tlsreplay-{os.urandom(6).hex()}.tmp")
+    mode = 0o600 if private else 0o666
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)
+
+
+def _keylog_beside(path: StrPath) -> tuple[KeyLogEntry, ...]:
+    try:
+        return tuple(read_keylog(os.fspath(path) + KEYLOG_SUFFIX))
+    except FileNotFoundError:
+        return ()

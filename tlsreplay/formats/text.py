@@ -1,0 +1,56 @@
+"""What every text format shares: bounded reading, and naming a file of the wrong kind."""
+
+import codecs
+import os
+import re
+from typing import BinaryIO
+
+from tlsreplay import limits
+from tlsreplay.errors import FormatError
+
+StrPath = str | os.PathLike[str]
+
+_CAPTURE = "this is a packet capture; `tlsreplay import` turns it into transcripts"
+_WRONG_KINDS = (
+    (rb"\xff\xfe|\xfe\xff|(?:[^\0]\0){4}|(?:\0[^\0]){4}", "the file is UTF-16; save it as UTF-8"),
+    (rb"version https://git-lfs", "this is a Git LFS pointer, not the file; run `git lfs pull`"),
+    (rb"\xd4\xc3\xb2\xa1|\x4d\x3c\xb2\xa1|\xa1\xb2\xc3\xd4|\xa1\xb2\x3c\x4d", _CAPTURE),
+    (rb"\n\r\r\n.{4}(?:\x4d\x3c\x2b\x1a|\x1a\x2b\x3c\x4d)", _CAPTURE),
+    (rb"\x1f\x8b", "the file is gzipped; unpack it, or if it is a capture run `tlsreplay import`"),
+)
+_CONFLICT_MARKERS = ("<<<<<<<", ">>>>>>>")
+
+
+def read_bounded(file: BinaryIO, path: str) -> bytes:
+    pieces, size = [], 0
+    while piece := file.read(limits.MIB):
+        pieces.append(piece)
+        size += len(piece)
+        if size > limits.FILE_BYTES:
+            raise FormatError(f"the file is over the limit of {limits.FILE_BYTES >> 20} MiB", path)
+    return b"".join(pieces)
+
+
+def read_file(path: StrPath) -> bytes:
+    with open(path, "rb") as file:
+        return read_bounded(file, os.fspath(path))
+
+
+def normalised(data: bytes, path: str | None) -> bytes:
+    """Text with plain line ends and no byte order mark. Refuses what is not text at all."""
+    if not data.startswith(b">>> "):
+        for pattern, reason in _WRONG_KINDS:
+            if re.match(pattern, data, re.DOTALL):
+                raise FormatError(reason, path)
+    data = data.removeprefix(codecs.BOM_UTF8)
+    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+
+
+def checked_line(raw: bytes, path: str | None, number: int) -> str:
+    """One line without its surrounding space."""
+    if len(raw) > limits.LINE_BYTES:
+        raise FormatError(f"the line is over the limit of {limits.LINE_BYTES} bytes", path, number)
+    line = raw.decode("utf-8", "replace").strip()
+    if line.startswith(_CONFLICT_MARKERS):
+        raise FormatError("merge conflict marker; resolve the conflict first", path, number)
+    return line

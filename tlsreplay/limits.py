@@ -1,0 +1,16 @@
+"""Bounds on input, far above real use. docs/limits.md lists them for users."""
+
+MIB = 1 << 20
+
+FILE_BYTES = 256 * MIB
+LINE_BYTES = 64 * 1024
+REPEATED_BYTES = 32 * MIB  # what the `*` lines of one file may stand for
+FLOWS = 200_000
+MESSAGES = 200_000  # records and messages, each, in one conversation
+MESSAGE_BYTES = MIB
+DECOMPRESSED_BYTES = MIB
+HANDSHAKES = 1_000  # renegotiations and post-handshake authentications in one conversation
+DH_BITS = 8_192
+RSA_BITS = 16_384
+RSA_EXPONENT_BITS = 64
+KEYLOG_CANDIDATES = 10_000  # secrets with one label and one client random
