@@ -1,0 +1,1 @@
+"""Bytes to values and back: records, messages, extensions and registries. Holds no state."""

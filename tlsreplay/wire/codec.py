@@ -1,0 +1,270 @@
+"""Declare a structure once, and get decoding, encoding and its byte layout from that.
+
+Decoding is lossless, so encoding a decoded value gives the input back. That is why a value keeps
+no positions: `layout` works them out from the value, on the rare occasion that they are wanted.
+"""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar, dataclass_transform
+
+from tlsreplay.wire.registry import Registry
+
+T = TypeVar("T")
+S = TypeVar("S", bound="Struct")
+Form = Literal["struct", "list", "number", "bytes", "text", "certificate"]
+
+
+class Context(NamedTuple):
+    """What a message's layout depends on. Only decoding needs it: an absent field is None."""
+
+    version: int = 0
+    key_exchange: str = ""  # "RSA", "DHE" or "ECDHE"; empty for plain PSK and for TLS 1.3
+    psk: bool = False
+    signed: bool = False
+
+
+class DecodeError(ValueError):
+    def __init__(self, offset: int, reason: str) -> None:
+        super().__init__(reason)
+        self.offset, self.reason = offset, reason
+        self.path: list[str] = []
+
+    def within(self, name: str) -> Self:
+        self.path.insert(0, name)
+        return self
+
+
+class Reader:
+    """A cursor that cannot read past `end`."""
+
+    __slots__ = ("data", "end", "position")
+
+    def __init__(self, data: bytes, position: int = 0, end: int | None = None) -> None:
+        self.data, self.position = data, position
+        self.end = len(data) if end is None else end
+
+    def take(self, size: int) -> bytes:
+        start = self.position
+        if start + size > self.end:
+            raise DecodeError(start, f"needs {size} bytes, {self.end - start} left")
+        self.position = start + size
+        return self.data[start : start + size]
+
+    def vector(self, prefix: int) -> bytes:
+        """The bytes after a length of `prefix` bytes; with no prefix, all that is left."""
+        return self.take(int.from_bytes(self.take(prefix)) if prefix else self.end - self.position)
+
+    def inner(self, prefix: int) -> "Reader":
+        size = len(self.vector(prefix))
+        return Reader(self.data, self.position - size, self.position)
+
+    def finish(self) -> None:
+        if self.position != self.end:
+            raise DecodeError(self.position, f"{self.end - self.position} bytes left over")
+
+
+class Node(NamedTuple):
+    """A field and its place in the encoding. `start` to `end` includes any length prefix."""
+
+    name: str
+    form: Form
+    value: Any
+    start: int
+    end: int
+    children: tuple["Node", ...] = ()
+    registry: Registry | None = None
+    fresh: bool = False  # it differs in every run; so does everything below it
+
+    def find(self, path: str) -> "Node":
+        """The deepest node on a dotted path."""
+        name, _, rest = path.partition(".")
+        return next((child.find(rest) for child in self.children if child.name == name), self)
+
+    def path_to(self, offset: int) -> Iterator["Node"]:
+        """The nodes below this one that hold a byte, outermost first."""
+        for child in self.children:
+            if child.start <= offset < child.end:
+                yield child
+                yield from child.path_to(offset)
+
+
+class Wire(Generic[T]):
+    """How one kind of value is written."""
+
+    def read(self, reader: Reader, context: Context) -> T:
+        raise NotImplementedError
+
+    def write(self, value: T) -> bytes:
+        raise NotImplementedError
+
+    def layout(self, name: str, value: T, start: int) -> Node:
+        raise NotImplementedError
+
+
+def prefixed(prefix: int, data: bytes) -> bytes:
+    return len(data).to_bytes(prefix) + data if prefix else data
+
+
+class Int(Wire[int]):
+    def __init__(self, size: int, registry: Registry | None = None) -> None:
+        self.size, self.registry = size, registry
+
+    def read(self, reader: Reader, context: Context) -> int:
+        return int.from_bytes(reader.take(self.size))
+
+    def write(self, value: int) -> bytes:
+        return value.to_bytes(self.size)
+
+    def layout(self, name: str, value: int, start: int) -> Node:
+        return Node(name, "number", value, start, start + self.size, registry=self.registry)
+
+
+class Opaque(Wire[bytes]):
+    """Bytes after a length of `prefix` bytes. With no prefix, the rest of the container."""
+
+    def __init__(self, prefix: int = 0, form: Form = "bytes", most: int | None = None) -> None:
+        self.prefix, self.form, self.most = prefix, form, most
+
+    def read(self, reader: Reader, context: Context) -> bytes:
+        value = reader.vector(self.prefix)
+        if self.most is not None and len(value) > self.most:
+            reason = f"holds {len(value)} bytes, at most {self.most} allowed"
+            raise DecodeError(reader.position - len(value) - self.prefix, reason)
+        return value
+
+    def write(self, value: bytes) -> bytes:
+        return prefixed(self.prefix, value)
+
+    def layout(self, name: str, value: bytes, start: int) -> Node:
+        return Node(name, self.form, value, start, start + self.prefix + len(value))
+
+
+class Fixed(Opaque):
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def read(self, reader: Reader, context: Context) -> bytes:
+        return reader.take(self.size)
+
+
+class Vector(Wire[tuple[T, ...]]):
+    def __init__(self, prefix: int, item: Wire[T]) -> None:
+        self.prefix, self.item = prefix, item
+
+    def read(self, reader: Reader, context: Context) -> tuple[T, ...]:
+        inner, item = reader.inner(self.prefix), self.item
+        count, odd = divmod(inner.end - inner.position, 2)
+        if isinstance(item, Int) and item.size == 2 and not odd:  # most of a ClientHello
+            return struct.unpack_from(f">{count}H", inner.data, inner.position)
+        items = []
+        while inner.position < inner.end:
+            items.append(item.read(inner, context))
+        return tuple(items)
+
+    def write(self, value: tuple[T, ...]) -> bytes:
+        return prefixed(self.prefix, b"".join(map(self.item.write, value)))
+
+    def layout(self, name: str, value: tuple[T, ...], start: int) -> Node:
+        children, position = [], start + self.prefix
+        for index, item in enumerate(value):
+            children.append(self.item.layout(str(index), item, position))
+            position = children[-1].end
+        return Node(name, "list", value, start, position, tuple(children))
+
+
+class Field:
+    def __init__(
+        self, wire: Wire[Any], when: Callable[[Context], bool] | None, fresh: bool, default: object
+    ) -> None:
+        self.wire, self.when, self.fresh, self.default = wire, when, fresh, default
+
+
+def field(
+    wire: Wire[Any],
+    *,
+    when: Callable[[Context], bool] | None = None,
+    fresh: bool = False,
+    default: object = ...,
+) -> Any:
+    """Declare a field: its wire type, `when` it is present, and whether every run changes it."""
+    return Field(wire, when, fresh, default)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+class Struct:
+    """An immutable value with declared fields. Far cheaper to define than a frozen dataclass."""
+
+    fields: ClassVar[dict[str, Field]] = {}
+
+    def __init_subclass__(cls) -> None:
+        own = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
+        cls.fields = cls.fields | own
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        given = dict(zip(self.fields, args, strict=False), **kwargs)
+        values = {name: given.pop(name, spec.default) for name, spec in self.fields.items()}
+        if given or len(args) > len(values) or ... in values.values():
+            raise TypeError(f"{type(self).__name__} takes the fields {', '.join(self.fields)}")
+        self.__dict__.update(values)
+
+    def replace(self, **changes: object) -> Self:
+        """A copy with some fields changed."""
+        return type(self)(**(self.__dict__ | changes))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"{type(self).__name__} is immutable; use .replace({name}=...)")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self.__dict__ == other.__dict__
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.__dict__.values()))
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in self.__dict__.items())
+        return f"{type(self).__name__}({values})"
+
+    @classmethod
+    def read(cls, reader: Reader, context: Context) -> Self:
+        self = object.__new__(cls)
+        values = self.__dict__
+        for name, spec in cls.fields.items():
+            try:
+                present = spec.when is None or spec.when(context)
+                values[name] = spec.wire.read(reader, context) if present else None
+            except DecodeError as error:
+                raise error.within(name) from None
+        return self
+
+    def write(self) -> bytes:
+        return b"".join(
+            self.fields[name].wire.write(value)
+            for name, value in self.__dict__.items()
+            if value is not None
+        )
+
+    def layout_at(self, name: str, start: int) -> Node:
+        children, position = [], start
+        for key, value in self.__dict__.items():
+            if value is not None:
+                spec = self.fields[key]
+                node = spec.wire.layout(key, value, position)
+                children.append(node._replace(fresh=spec.fresh or node.fresh))
+                position = node.end
+        return Node(name, "struct", self, start, position, tuple(children))
+
+
+class Nested(Wire[S]):
+    def __init__(self, kind: type[S]) -> None:
+        self.kind = kind
+
+    def read(self, reader: Reader, context: Context) -> S:
+        return self.kind.read(reader, context)
+
+    def write(self, value: S) -> bytes:
+        return value.write()
+
+    def layout(self, name: str, value: S, start: int) -> Node:
+        return value.layout_at(name, start)

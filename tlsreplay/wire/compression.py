@@ -1,0 +1,56 @@
+"""Certificate compression (RFC 8879)."""
+
+from importlib import import_module
+from typing import Any, cast
+
+from tlsreplay import limits
+from tlsreplay.errors import Unsupported
+from tlsreplay.wire.codec import Context, DecodeError
+from tlsreplay.wire.messages import Certificate, CompressedCertificate, decode_as
+from tlsreplay.wire.registry import CERTIFICATE_COMPRESSION, TLS13
+
+_MODULES = {"zlib": "zlib", "brotli": "brotli", "zstd": "zstandard"}
+
+
+def _library(algorithm: int) -> Any:
+    name = CERTIFICATE_COMPRESSION.name(algorithm)
+    if name not in _MODULES:
+        raise Unsupported(f"certificate compression {name} is not supported")
+    try:
+        return import_module(_MODULES[name])
+    except ImportError:
+        raise Unsupported(f"{name} needs the extra: install tlsreplay[compression]") from None
+
+
+def available(algorithm: int) -> bool:
+    try:
+        _library(algorithm)
+    except Unsupported:
+        return False
+    return True
+
+
+def compress(certificate: Certificate, algorithm: int) -> CompressedCertificate:
+    body = certificate.write()
+    return CompressedCertificate(algorithm, len(body), _library(algorithm).compress(body))
+
+
+def decompress(message: CompressedCertificate) -> Certificate:
+    """Never expands past the declared length. Raises DecodeError or Unsupported."""
+    size, data = message.uncompressed_length, message.compressed_certificate_message
+    if size > limits.DECOMPRESSED_BYTES:
+        raise Unsupported(f"{size} bytes is over the limit of {limits.DECOMPRESSED_BYTES}")
+    library = _library(message.algorithm)
+    failure = library.ZstdError if library.__name__ == "zstandard" else library.error
+    try:
+        if library.__name__ == "zlib":
+            body = library.decompressobj().decompress(data, size + 1)
+        elif library.__name__ == "brotli":
+            body = library.Decompressor().process(data, output_buffer_limit=size + 1)
+        else:
+            body = library.ZstdDecompressor().stream_reader(data).read(size + 1)
+    except failure as error:
+        raise DecodeError(0, f"does not decompress: {error}") from None
+    if len(body) != size:
+        raise DecodeError(0, f"does not decompress to the declared {size} bytes")
+    return cast(Certificate, decode_as(Certificate, body, Context(TLS13)))

@@ -1,0 +1,359 @@
+"""Every message from SSLv3 to TLS 1.3, declared once. Names are the RFCs'."""
+
+from typing import ClassVar, Self
+
+from tlsreplay.wire import extensions as ext
+from tlsreplay.wire import registry
+from tlsreplay.wire.codec import (
+    Context,
+    DecodeError,
+    Fixed,
+    Int,
+    Nested,
+    Node,
+    Opaque,
+    Reader,
+    Struct,
+    Vector,
+    field,
+    prefixed,
+)
+from tlsreplay.wire.extensions import Extensible, Extension, ExtensionBlock
+from tlsreplay.wire.registry import HANDSHAKE_TYPES, SSL3, TLS12, TLS13
+
+# SHA-256 of "HelloRetryRequest" (RFC 8446 §4.1.3).
+RETRY_RANDOM = bytes.fromhex("cf21ad74e59a6111be1d8c021e65b891c2a211167abb8c5e079e09e2c8a8339c")
+NAMED_CURVE = 3
+
+_VERSION = Int(2, registry.VERSIONS)
+_SUITE = Int(2, registry.CIPHER_SUITES)
+_COMPRESSION = Int(1, registry.COMPRESSION_METHODS)
+_SCHEME = Int(2, registry.SIGNATURE_SCHEMES)
+_SESSION_ID = Opaque(1, most=32)
+
+
+def _tls13(context: Context) -> bool:
+    return context.version >= TLS13
+
+
+def _before_tls13(context: Context) -> bool:
+    return context.version < TLS13
+
+
+class Message(Struct):
+    """Anything that one side says."""
+
+    content_type: ClassVar[int] = 0
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def encode(self) -> bytes:
+        return self.write()
+
+    def layout(self) -> Node:
+        """The fields, with their offsets in `encode()`."""
+        return self.layout_at(self.name, 0)
+
+
+class Prelude(Message):
+    """Plain text before TLS starts, such as STARTTLS. It is in no record and no hash."""
+
+    data: bytes = field(Opaque(form="text"))
+
+
+class Unreadable(Message):
+    """A record that could not be opened, or a message that could not be decoded."""
+
+    data: bytes = field(Opaque(), fresh=True)
+
+
+class ChangeCipherSpec(Message):
+    content_type = registry.CHANGE_CIPHER_SPEC
+    type: int = field(Int(1), default=1)
+
+
+class Alert(Message):
+    content_type = registry.ALERT
+    level: int = field(Int(1, registry.ALERT_LEVELS))
+    description: int = field(Int(1, registry.ALERTS))
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        warning = name in ("close_notify", "user_canceled", "no_renegotiation", "no_certificate")
+        return cls(registry.WARNING if warning else registry.FATAL, registry.ALERTS[name])
+
+    @property
+    def fatal(self) -> bool:
+        return self.level == registry.FATAL
+
+    @property
+    def reason(self) -> str:
+        return registry.ALERTS.name(self.description)
+
+
+class ApplicationData(Message):
+    content_type = registry.APPLICATION_DATA
+    data: bytes = field(Opaque(form="text"))
+
+
+class Heartbeat(Message):
+    content_type = registry.HEARTBEAT
+    data: bytes = field(Opaque(), fresh=True)
+
+
+class HandshakeMessage(Message):
+    content_type = registry.HANDSHAKE
+
+    @property
+    def msg_type(self) -> int:
+        return HANDSHAKE_TYPES[self.name]
+
+    def encode(self) -> bytes:
+        return bytes([self.msg_type]) + prefixed(3, self.write())
+
+    def layout(self) -> Node:
+        return self.layout_at(self.name, 4)._replace(start=0)
+
+
+class UnknownHandshake(Message):
+    content_type = registry.HANDSHAKE
+    msg_type: int = field(Int(1, HANDSHAKE_TYPES))
+    body: bytes = field(Opaque(3))
+
+
+class HelloRequest(HandshakeMessage):
+    pass
+
+
+class ClientHello(HandshakeMessage, Extensible):
+    version: int = field(_VERSION)
+    random: bytes = field(Fixed(32), fresh=True)
+    session_id: bytes = field(_SESSION_ID, fresh=True)
+    cipher_suites: tuple[int, ...] = field(Vector(2, _SUITE))
+    compression_methods: tuple[int, ...] = field(Vector(1, _COMPRESSION), default=(0,))
+    extensions: tuple[Extension, ...] | None = field(ExtensionBlock("CH", True), default=None)
+
+    @property
+    def versions(self) -> tuple[int, ...]:
+        """Those offered: the extension's, or else all up to `version` (RFC 8446 §4.2.1)."""
+        listed = self.get(ext.OFFERED_VERSIONS)
+        return tuple(range(min(self.version, TLS12), SSL3 - 1, -1)) if listed is None else listed
+
+    @property
+    def server_name(self) -> bytes | None:
+        names = self.get(ext.SERVER_NAME)
+        return names[0].name if names else None
+
+
+class SSLv2ClientHello(Message):
+    """RFC 5246 §E.2. Its lengths stand apart from their values, so only here are they stored."""
+
+    content_type = registry.HANDSHAKE
+    msg_type: int = field(Int(1, HANDSHAKE_TYPES))
+    version: int = field(_VERSION)
+    lengths: bytes = field(Fixed(6), fresh=True)
+    cipher_specs: tuple[int, ...] = field(Vector(0, Int(3, registry.CIPHER_SUITES)))
+    session_id: bytes = field(Opaque(), fresh=True)
+    challenge: bytes = field(Opaque(), fresh=True)
+
+    @classmethod
+    def read(cls, reader: Reader, context: Context) -> Self:
+        msg_type, version, lengths = reader.take(1), reader.take(2), reader.take(6)
+        start = reader.position
+        specs, session_id, challenge = (
+            reader.take(int.from_bytes(lengths[i : i + 2])) for i in (0, 2, 4)
+        )
+        wire = cls.fields["cipher_specs"].wire
+        suites = wire.read(Reader(reader.data, start, start + len(specs)), context)
+        return cls(msg_type[0], int.from_bytes(version), lengths, suites, session_id, challenge)
+
+    def upgraded(self) -> ClientHello:
+        suites = tuple(spec for spec in self.cipher_specs if spec <= 0xFFFF)
+        random = self.challenge[-32:].rjust(32, b"\0")
+        return ClientHello(self.version, random, self.session_id, suites)
+
+
+class ServerHello(HandshakeMessage, Extensible):
+    version: int = field(_VERSION)
+    random: bytes = field(Fixed(32), fresh=True)
+    session_id: bytes = field(_SESSION_ID, fresh=True)
+    cipher_suite: int = field(_SUITE)
+    compression_method: int = field(_COMPRESSION, default=0)
+    extensions: tuple[Extension, ...] | None = field(ExtensionBlock("SH", True), default=None)
+
+    @property
+    def selected_version(self) -> int:
+        selected = self.get(ext.SELECTED_VERSION)
+        return self.version if selected is None else selected
+
+
+class HelloRetryRequest(ServerHello):
+    extensions: tuple[Extension, ...] | None = field(ExtensionBlock("HRR", True), default=None)
+
+    @property
+    def msg_type(self) -> int:
+        return HANDSHAKE_TYPES["ServerHello"]
+
+
+class EncryptedExtensions(HandshakeMessage, Extensible):
+    extensions: tuple[Extension, ...] = field(ExtensionBlock("EE"), default=())
+
+
+class CertificateEntry(Extensible):
+    cert_data: bytes = field(Opaque(3, "certificate"))
+    extensions: tuple[Extension, ...] | None = field(
+        ExtensionBlock("CT"), when=_tls13, default=None
+    )
+
+
+class Certificate(HandshakeMessage):
+    certificate_request_context: bytes | None = field(Opaque(1), when=_tls13, fresh=True)
+    certificate_list: tuple[CertificateEntry, ...] = field(Vector(3, Nested(CertificateEntry)))
+
+
+class CompressedCertificate(HandshakeMessage):
+    algorithm: int = field(Int(2, registry.CERTIFICATE_COMPRESSION))
+    uncompressed_length: int = field(Int(3))
+    compressed_certificate_message: bytes = field(Opaque(3))
+
+
+class CertificateStatus(HandshakeMessage, ext.Status):
+    fields = ext.Status.fields
+
+
+class ServerDHParams(Struct):
+    p: bytes = field(Opaque(2))
+    g: bytes = field(Opaque(2))
+    public: bytes = field(Opaque(2), fresh=True)
+
+
+class ServerECDHParams(Struct):
+    curve_type: int = field(Int(1, registry.CURVE_TYPES))
+    group: int = field(Int(2, registry.GROUPS))
+    public: bytes = field(Opaque(1), fresh=True)
+
+
+class ServerKeyExchange(HandshakeMessage):
+    psk_identity_hint: bytes | None = field(Opaque(2, "text"), when=lambda c: c.psk, default=None)
+    dh: ServerDHParams | None = field(
+        Nested(ServerDHParams), when=lambda c: c.key_exchange == "DHE", default=None
+    )
+    ecdh: ServerECDHParams | None = field(
+        Nested(ServerECDHParams), when=lambda c: c.key_exchange == "ECDHE", default=None
+    )
+    algorithm: int | None = field(
+        _SCHEME, when=lambda c: c.signed and c.version >= TLS12, default=None
+    )
+    signature: bytes | None = field(Opaque(2), when=lambda c: c.signed, fresh=True, default=None)
+
+
+class CertificateRequest(HandshakeMessage, Extensible):
+    certificate_request_context: bytes | None = field(
+        Opaque(1), when=_tls13, fresh=True, default=None
+    )
+    certificate_types: tuple[int, ...] | None = field(
+        Vector(1, Int(1, registry.CLIENT_CERTIFICATE_TYPES)), when=_before_tls13, default=None
+    )
+    supported_signature_algorithms: tuple[int, ...] | None = field(
+        ext.SCHEME_LIST, when=lambda c: c.version == TLS12, default=None
+    )
+    certificate_authorities: tuple[bytes, ...] | None = field(
+        ext.NAME_LIST, when=_before_tls13, default=None
+    )
+    extensions: tuple[Extension, ...] | None = field(
+        ExtensionBlock("CR"), when=_tls13, default=None
+    )
+
+
+class ServerHelloDone(HandshakeMessage):
+    pass
+
+
+class ClientKeyExchange(HandshakeMessage):
+    psk_identity: bytes | None = field(Opaque(2, "text"), when=lambda c: c.psk, default=None)
+    encrypted_pre_master_secret: bytes | None = field(
+        Opaque(2),
+        when=lambda c: c.key_exchange == "RSA" and c.version > SSL3,
+        fresh=True,
+        default=None,
+    )
+    # SSLv3 writes no length before it (RFC 5246 §7.4.7.1).
+    ssl3_pre_master_secret: bytes | None = field(
+        Opaque(),
+        when=lambda c: c.key_exchange == "RSA" and c.version == SSL3,
+        fresh=True,
+        default=None,
+    )
+    dh_public: bytes | None = field(
+        Opaque(2), when=lambda c: c.key_exchange == "DHE", fresh=True, default=None
+    )
+    ecdh_public: bytes | None = field(
+        Opaque(1), when=lambda c: c.key_exchange == "ECDHE", fresh=True, default=None
+    )
+
+    @property
+    def exchange(self) -> bytes:
+        rsa = self.encrypted_pre_master_secret or self.ssl3_pre_master_secret
+        return rsa or self.dh_public or self.ecdh_public or b""
+
+
+class CertificateVerify(HandshakeMessage):
+    algorithm: int | None = field(_SCHEME, when=lambda c: c.version >= TLS12, default=None)
+    signature: bytes = field(Opaque(2), fresh=True, default=b"")
+
+
+class NextProtocol(HandshakeMessage):
+    selected_protocol: bytes = field(Opaque(1, "text"))
+    padding: bytes = field(Opaque(1))
+
+
+class EndOfEarlyData(HandshakeMessage):
+    pass
+
+
+class Finished(HandshakeMessage):
+    verify_data: bytes = field(Opaque(), fresh=True, default=b"")
+
+
+class NewSessionTicket(HandshakeMessage, Extensible):
+    ticket_lifetime: int = field(Int(4))
+    ticket_age_add: int | None = field(Int(4), when=_tls13, fresh=True, default=None)
+    ticket_nonce: bytes | None = field(Opaque(1), when=_tls13, fresh=True, default=None)
+    ticket: bytes = field(Opaque(2), fresh=True, default=b"")
+    extensions: tuple[Extension, ...] | None = field(
+        ExtensionBlock("NST"), when=_tls13, default=None
+    )
+
+
+class KeyUpdate(HandshakeMessage):
+    request_update: int = field(Int(1, registry.KEY_UPDATE_REQUESTS), default=0)
+
+
+_BY_MSG_TYPE = {HANDSHAKE_TYPES[kind.__name__]: kind for kind in HandshakeMessage.__subclasses__()}
+_BY_CONTENT_TYPE = {
+    kind.content_type: kind for kind in (ChangeCipherSpec, Alert, ApplicationData, Heartbeat)
+}
+
+
+def decode(content_type: int, data: bytes, context: Context) -> Message:
+    """One whole message; a handshake message with its four bytes of header."""
+    if content_type != registry.HANDSHAKE:
+        return decode_as(_BY_CONTENT_TYPE[content_type], data, context)
+    kind: type[Message] | None = _BY_MSG_TYPE.get(data[0])
+    if kind is None:
+        return decode_as(UnknownHandshake, data, context)
+    if kind is ServerHello and data[6:38] == RETRY_RANDOM:
+        kind = HelloRetryRequest
+    return decode_as(kind, data, context, start=4)
+
+
+def decode_as(kind: type[Message], data: bytes, context: Context, start: int = 0) -> Message:
+    reader = Reader(data, start)
+    try:
+        message = kind.read(reader, context)
+        reader.finish()
+    except DecodeError as error:
+        raise error.within(kind.__name__) from None
+    return message
