@@ -1,0 +1,1 @@
+"""Suites, record protection, key schedules, key exchange and signatures."""

@@ -1,0 +1,200 @@
+"""Key exchange. Every private value comes from a seed, so it can be fresh, seeded or guessed.
+
+A group is a sequence of parts: one for most, two for a hybrid. Public values and shared secrets
+are those of the parts, concatenated. A bad public value raises ValueError.
+"""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from tlsreplay import limits
+from tlsreplay.errors import Unsupported
+from tlsreplay.wire.registry import GROUPS
+
+_ASYMMETRIC = "cryptography.hazmat.primitives.asymmetric."
+
+
+class Share(NamedTuple):
+    public: bytes
+    agree: Callable[[bytes], bytes]  # from the peer's public value to the shared secret
+
+
+class Part:
+    """An `offer` of None asks for the first share; a KEM's second share depends on the first."""
+
+    name: str
+    sizes: tuple[int, int]  # of the first public value, and of the second
+    seed_sizes: tuple[int, int]
+    is_kem = False
+
+    def share(self, seed: bytes, offer: bytes | None) -> Share:
+        raise NotImplementedError
+
+    def fresh_share(self, offer: bytes | None) -> Share:
+        return self.share(os.urandom(self.seed_sizes[offer is not None]), offer)
+
+
+class Montgomery(Part):
+    def __init__(self, name: str, size: int) -> None:
+        self.name, self.sizes, self.seed_sizes = name, (size, size), (size, size)
+
+    def share(self, seed: bytes, offer: bytes | None) -> Share:
+        module = import_module(_ASYMMETRIC + self.name.lower())
+        key = getattr(module, f"{self.name}PrivateKey").from_private_bytes(seed)
+        load = getattr(module, f"{self.name}PublicKey").from_public_bytes
+        return Share(key.public_key().public_bytes_raw(), lambda peer: key.exchange(load(peer)))
+
+
+class Weierstrass(Part):
+    def __init__(self, name: str, bits: int) -> None:
+        self.name, self.bits, self.size = name, bits, (bits + 7) // 8
+        self.sizes, self.seed_sizes = (1 + 2 * self.size,) * 2, (self.size,) * 2
+
+    def share(self, seed: bytes, offer: bytes | None) -> Share:
+        from cryptography.hazmat.primitives.asymmetric import ec
+
+        curve = getattr(ec, self.name)()
+        scalar = int.from_bytes(seed) % (1 << self.bits) % curve.group_order
+        key = ec.derive_private_key(scalar or 1, curve)
+        point = key.public_key().public_numbers()
+        load = ec.EllipticCurvePublicKey.from_encoded_point
+        public = b"\x04" + point.x.to_bytes(self.size) + point.y.to_bytes(self.size)
+        return Share(public, lambda peer: key.exchange(ec.ECDH(), load(curve, peer)))
+
+
+class MlKem(Part):
+    is_kem = True
+    seed_sizes = (64, 32)
+
+    def __init__(self, level: int, sizes: tuple[int, int]) -> None:
+        self.name, self.level, self.sizes = f"MLKEM{level}", level, sizes
+
+    def _class(self, half: str) -> Any:
+        return getattr(import_module(_ASYMMETRIC + "mlkem"), f"{self.name}{half}Key")
+
+    def share(self, seed: bytes, offer: bytes | None) -> Share:
+        if offer is None:
+            key = self._class("Private").from_seed_bytes(seed)
+            return Share(key.public_key().public_bytes_raw(), key.decapsulate)
+        # cryptography only encapsulates at random.
+        kem = getattr(import_module("kyber_py.ml_kem"), f"ML_KEM_{self.level}")
+        secret, ciphertext = kem._encaps_internal(offer, seed)
+        return Share(ciphertext, lambda _: secret)
+
+    def fresh_share(self, offer: bytes | None) -> Share:
+        if offer is None:
+            return super().fresh_share(offer)
+        secret, ciphertext = self._class("Public").from_public_bytes(offer).encapsulate()
+        return Share(ciphertext, lambda _: secret)
+
+
+class FiniteField(Part):
+    """With `pow`: cryptography's DH is deprecated, and refuses groups that real servers use."""
+
+    name = "DH"
+    seed_sizes = (50, 50)  # RFC 7919 §5.2 asks for 400 bits at most
+
+    def __init__(self, p: int, g: int) -> None:
+        if p.bit_length() > limits.DH_BITS:
+            raise Unsupported(
+                f"a DH prime of {p.bit_length()} bits is over the limit of {limits.DH_BITS}"
+            )
+        self.p, self.g, self.size = p, g, (p.bit_length() + 7) // 8
+        self.sizes = (self.size, self.size)
+
+    def check(self, public: bytes) -> int:
+        value = int.from_bytes(public)
+        if not 1 < value < self.p - 1:
+            raise ValueError("it is not between 1 and p - 1")
+        return value
+
+    def share(self, seed: bytes, offer: bytes | None) -> Share:
+        def power(base: int) -> bytes:
+            return pow(base, int.from_bytes(seed), self.p).to_bytes(self.size)
+
+        return Share(power(self.g), lambda peer: power(self.check(peer)))
+
+
+@cache
+def ffdhe(bits: int) -> FiniteField:
+    """RFC 7919 appendix A defines each prime by the digits of e and a small offset."""
+    offset = {2048: 560316, 3072: 2625351, 4096: 5736041, 6144: 15705020, 8192: 10965728}[bits]
+    guard_bits = 64
+    e, term, n = 0, 1 << (bits - 130 + guard_bits), 0
+    while term:
+        n += 1
+        e, term = e + term, term // n
+    return FiniteField(2**bits - 2 ** (bits - 64) + ((e >> guard_bits) + offset) * 2**64 - 1, 2)
+
+
+class Group:
+    def __init__(self, *parts: Part) -> None:
+        self.parts = parts
+
+    def size(self, second: bool) -> int:
+        return sum(part.sizes[second] for part in self.parts)
+
+    def split(self, public: bytes, second: bool) -> list[bytes]:
+        pieces = []
+        for part in self.parts[:-1]:
+            pieces.append(public[: part.sizes[second]])
+            public = public[part.sizes[second] :]
+        return [*pieces, public]
+
+    def join(self, shares: list[Share], second: bool) -> Share:
+        def agree(peer: bytes) -> bytes:
+            pieces = zip(shares, self.split(peer, not second), strict=True)
+            return b"".join(share.agree(piece) for share, piece in pieces)
+
+        return Share(b"".join(share.public for share in shares), agree)
+
+    def share(
+        self, make: Callable[[Part, bytes | None], Share], offer: bytes | None = None
+    ) -> Share:
+        offers = [None] * len(self.parts) if offer is None else self.split(offer, False)
+        shares = [make(part, piece) for part, piece in zip(self.parts, offers, strict=True)]
+        return self.join(shares, offer is not None)
+
+
+_X25519 = Montgomery("X25519", 32)
+_P256, _P384 = Weierstrass("SECP256R1", 256), Weierstrass("SECP384R1", 384)
+_MLKEM768, _MLKEM1024 = MlKem(768, (1184, 1088)), MlKem(1024, (1568, 1568))
+_GROUPS = {
+    "x25519": Group(_X25519),
+    "x448": Group(Montgomery("X448", 56)),
+    "secp256r1": Group(_P256),
+    "secp384r1": Group(_P384),
+    "secp521r1": Group(Weierstrass("SECP521R1", 521)),
+    "MLKEM768": Group(_MLKEM768),
+    "MLKEM1024": Group(_MLKEM1024),
+    "X25519MLKEM768": Group(_MLKEM768, _X25519),
+    "SecP256r1MLKEM768": Group(_P256, _MLKEM768),
+    "SecP384r1MLKEM1024": Group(_P384, _MLKEM1024),
+} | {
+    f"brainpoolP{bits}r1{suffix}": Group(Weierstrass(f"BrainpoolP{bits}R1", bits))
+    for bits in (256, 384, 512)
+    for suffix in ("", "tls13")
+}
+
+
+def is_ffdhe(code: int) -> bool:
+    return GROUPS.name(code).startswith("ffdhe")
+
+
+def is_supported(code: int) -> bool:
+    return is_ffdhe(code) or GROUPS.name(code) in _GROUPS
+
+
+def group_of(code: int) -> Group | None:
+    name = GROUPS.name(code)
+    return Group(ffdhe(int(name[5:]))) if is_ffdhe(code) else _GROUPS.get(name)
+
+
+def fits_version(code: int, tls13: bool) -> bool:
+    """Whether a group may be a TLS 1.3 key share, or else an ECDHE curve (RFC 8446 §4.2.7)."""
+    if tls13:
+        return code > GROUPS["brainpoolP512r1"] or code in (23, 24, 25)
+    return code <= GROUPS["x448"] or code not in GROUPS.names

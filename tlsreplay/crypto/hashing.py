@@ -1,0 +1,38 @@
+"""Hashes and HMAC by name."""
+
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.hmac import HMAC
+
+HASHES: dict[str, hashes.HashAlgorithm] = {
+    kind.name: kind
+    for kind in (
+        hashes.MD5(),
+        hashes.SHA1(),
+        hashes.SHA224(),
+        hashes.SHA256(),
+        hashes.SHA384(),
+        hashes.SHA512(),
+    )
+}
+
+
+def digest(name: str, data: bytes) -> bytes:
+    return hashes.Hash.hash(HASHES[name], data)
+
+
+def hmac(name: str, key: bytes, data: bytes) -> bytes:
+    state = HMAC(key, HASHES[name])
+    state.update(data)
+    return state.finalize()
+
+
+def md5_sha1(data: bytes) -> bytes:
+    return digest("md5", data) + digest("sha1", data)
+
+
+def size_of(name: str) -> int:
+    return HASHES[name].digest_size
+
+
+def xor(left: bytes, right: bytes) -> bytes:
+    return (int.from_bytes(left) ^ int.from_bytes(right)).to_bytes(len(left))

@@ -1,0 +1,104 @@
+"""Handshake signatures: which scheme fits which key, checking, and signing."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from cryptography.exceptions import InvalidSignature
+
+from tlsreplay.crypto import rawrsa
+from tlsreplay.crypto.hashing import HASHES, digest, size_of
+from tlsreplay.crypto.publickeys import PublicKey
+from tlsreplay.wire.registry import SIGNATURE_SCHEMES
+
+_KEY_KINDS = {
+    "rsa_pkcs1": "RSA",
+    "rsa_pss_rsae": "RSA",
+    "rsa_pss_pss": "RSA-PSS",
+    "ecdsa": "ECDSA",
+    "dsa": "DSA",
+    "ed25519": "Ed25519",
+    "ed448": "Ed448",
+    "mldsa44": "MLDSA44",
+    "mldsa65": "MLDSA65",
+    "mldsa87": "MLDSA87",
+}
+# Before TLS 1.2 no scheme is named. RSA and ECDSA then sign this pair of digests, or its end.
+MD5_SHA1 = "md5+sha1"
+
+
+class Scheme(NamedTuple):
+    name: str
+    key_kind: str
+    hash: str = ""  # empty where the algorithm hashes for itself
+
+    @property
+    def is_pss(self) -> bool:
+        return self.name.startswith("rsa_pss")
+
+    @property
+    def allowed_in_tls13(self) -> bool:
+        """RFC 8446 §4.4.3."""
+        old = self.name.startswith(("rsa_pkcs1", "dsa")) or self.hash in ("sha1", "sha224")
+        return not old
+
+    def fits(self, key: PublicKey, tls13: bool) -> bool:
+        if key.kind != self.key_kind:
+            return False
+        if self.is_pss:
+            return bool(key.key.key_size // 8 >= 2 * size_of(self.hash) + 2)
+        # Only TLS 1.3 ties an ECDSA scheme to a curve.
+        return not tls13 or key.curve.lower() in self.name.lower()
+
+
+@cache
+def scheme_of(code: int) -> Scheme | None:
+    name = SIGNATURE_SCHEMES.name(code)
+    kind = next((kind for prefix, kind in _KEY_KINDS.items() if name.startswith(prefix)), None)
+    last = name.rpartition("_")[2]
+    return Scheme(name, kind, last if last in HASHES else "") if kind else None
+
+
+def unnamed_scheme(key: PublicKey) -> Scheme:
+    """What a key signs with before TLS 1.2."""
+    return Scheme(key.kind, key.kind, MD5_SHA1 if key.kind in ("RSA", "ECDSA") else "")
+
+
+def _arguments(scheme: Scheme, content: bytes, signing: bool = False) -> tuple[Any, ...]:
+    """What cryptography's `sign` and `verify` take. MD5_SHA1 content is already hashed."""
+    if not scheme.hash:
+        return (content,)
+    from cryptography.hazmat.primitives.asymmetric import utils
+
+    if scheme.key_kind == "ECDSA":
+        from cryptography.hazmat.primitives.asymmetric import ec
+
+        if scheme.hash == MD5_SHA1:
+            return content[16:], ec.ECDSA(utils.Prehashed(HASHES["sha1"]), signing)
+        return content, ec.ECDSA(HASHES[scheme.hash], signing)
+    from cryptography.hazmat.primitives.asymmetric import padding
+
+    if scheme.hash == MD5_SHA1:
+        return content, padding.PKCS1v15(), utils.NoDigestInfo()
+    algorithm = HASHES[scheme.hash]
+    if scheme.is_pss:
+        return content, padding.PSS(padding.MGF1(algorithm), algorithm.digest_size), algorithm
+    return content, padding.PKCS1v15(), algorithm
+
+
+def verify(scheme: Scheme, key: PublicKey, content: bytes, signature: bytes) -> bool:
+    try:
+        key.key.verify(signature, *_arguments(scheme, content))
+    except (InvalidSignature, ValueError):
+        return False
+    return True
+
+
+def sign(
+    scheme: Scheme, key: Any, content: bytes, salt: Callable[[int], bytes] | None = None
+) -> bytes:
+    """Given a source of `salt`, equal inputs give equal signatures, except with ML-DSA."""
+    if scheme.is_pss and salt:
+        hashed = digest(scheme.hash, content)
+        return rawrsa.sign_pss(key, scheme.hash, hashed, salt(len(hashed)))
+    return bytes(key.sign(*_arguments(scheme, content, signing=True)))

@@ -1,0 +1,93 @@
+"""What a cipher suite does, read from its IANA name."""
+
+from functools import cache
+from typing import NamedTuple
+
+from tlsreplay.wire.registry import CIPHER_SUITES, SSL3, TLS12, TLS13
+
+
+class Bulk(NamedTuple):
+    algorithm: str
+    mode: str  # "stream", "CBC", or an AEAD: "GCM", "CCM" or "Poly1305"
+    key_size: int
+    block_size: int = 0
+    tag_size: int = 0
+
+
+_BULK = {
+    "NULL": Bulk("NULL", "stream", 0),
+    "RC4_128": Bulk("ARC4", "stream", 16),
+    "3DES_EDE_CBC": Bulk("TripleDES", "CBC", 24, 8),
+    "CHACHA20_POLY1305": Bulk("ChaCha20", "Poly1305", 32, tag_size=16),
+}
+for _bits in (128, 256):
+    _BULK |= {
+        f"AES_{_bits}_CBC": Bulk("AES", "CBC", _bits // 8, 16),
+        f"CAMELLIA_{_bits}_CBC": Bulk("Camellia", "CBC", _bits // 8, 16),
+        f"AES_{_bits}_GCM": Bulk("AES", "GCM", _bits // 8, tag_size=16),
+        f"AES_{_bits}_CCM": Bulk("AES", "CCM", _bits // 8, tag_size=16),
+        f"AES_{_bits}_CCM_8": Bulk("AES", "CCM", _bits // 8, tag_size=8),
+    }
+
+# The name's first half: how keys are agreed, and which kind of certificate vouches for that.
+_EXCHANGES = {
+    "RSA": ("RSA", "RSA"),
+    "DHE_RSA": ("DHE", "RSA"),
+    "DHE_DSS": ("DHE", "DSS"),
+    "DH_anon": ("DHE", ""),
+    "ECDHE_RSA": ("ECDHE", "RSA"),
+    "ECDHE_ECDSA": ("ECDHE", "ECDSA"),
+    "ECDH_anon": ("ECDHE", ""),
+    "PSK": ("", ""),
+    "RSA_PSK": ("RSA", "RSA"),
+    "DHE_PSK": ("DHE", ""),
+    "PSK_DHE": ("DHE", ""),
+    "ECDHE_PSK": ("ECDHE", ""),
+}
+_HASHES = {"MD5": "md5", "SHA": "sha1", "SHA256": "sha256", "SHA384": "sha384"}
+
+
+class Suite(NamedTuple):
+    code: int
+    name: str
+    key_exchange: str  # "RSA", "DHE" or "ECDHE"; empty for plain PSK and for TLS 1.3
+    authentication: str  # "RSA", "ECDSA" or "DSS"; empty with no certificate and for TLS 1.3
+    psk: bool
+    cipher: str
+    bulk: Bulk | None  # None if cryptography lacks the cipher
+    mac: str
+    versions: range
+
+    @property
+    def hash(self) -> str:
+        """The hash of the PRF or of HKDF."""
+        return "sha384" if self.mac == "sha384" else "sha256"
+
+    @property
+    def signed(self) -> bool:
+        """Whether its ServerKeyExchange carries a signature."""
+        return bool(self.authentication) and self.key_exchange != "RSA"
+
+
+@cache
+def suite_of(code: int) -> Suite | None:
+    """None for a suite whose handshake we cannot follow."""
+    name = CIPHER_SUITES.names.get(code, "")
+    exchange, _, cipher = name.removeprefix("TLS_").rpartition("_WITH_")
+    tls13 = code >> 8 == 0x13
+    if not (name if tls13 else exchange in _EXCHANGES):
+        return None
+    stem, _, last = cipher.rpartition("_")
+    cipher, mac = (stem, _HASHES[last]) if last in _HASHES else (cipher, "sha256")
+    oldest = TLS13 if tls13 else SSL3 if mac in ("md5", "sha1") else TLS12
+    versions = range(oldest, (TLS13 if tls13 else TLS12) + 1)
+    agreement, authentication = _EXCHANGES.get(exchange, ("", ""))
+    psk = "PSK" in exchange
+    bulk = _BULK.get(cipher)
+    return Suite(code, name, agreement, authentication, psk, cipher, bulk, mac, versions)
+
+
+def usable_suites() -> list[Suite]:
+    """Every suite that we can both check and speak."""
+    suites = filter(None, map(suite_of, CIPHER_SUITES.names))
+    return [suite for suite in suites if suite.bulk and suite.authentication != "DSS"]

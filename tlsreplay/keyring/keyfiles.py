@@ -1,0 +1,48 @@
+"""Private keys from PEM, DER, folders of them, and the Go source files that hold test keys."""
+
+import base64
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import load_der_private_key
+
+from tlsreplay import limits
+from tlsreplay.errors import UsageError
+from tlsreplay.formats.text import StrPath, read_file
+
+# Go labels its PEM blocks TESTING KEY, to keep them from secret scanners.
+_PEM = re.compile(rb"-----BEGIN [A-Z ]*(?:PRIVATE|TESTING) KEY-----([\w\s+/=]*)-----END")
+_GO_HEX = re.compile(rb'fromHex\(\s*"((?:[0-9a-fA-F]{2})+)"')
+
+
+def read_private_keys(path: StrPath) -> list[Any]:
+    """Every key at `path`. Finding none is an error."""
+    files = [os.fspath(path)]
+    if os.path.isdir(path):
+        files = sorted(os.path.join(root, n) for root, _, names in os.walk(path) for n in names)
+        files = [file for file in files if os.path.isfile(file)]
+    contents = [read_file(file) for file in files]
+    if keys := [key for content in contents for key in _keys_in(content)]:
+        return keys
+    if any(b"ENCRYPTED" in content for content in contents):
+        raise UsageError(f"{path}: the key is encrypted; `openssl pkey` removes a passphrase")
+    raise UsageError(
+        f"{path}: no private key found; expected PEM, DER or a Go source file with test keys"
+        f" (RSA up to {limits.RSA_BITS} bits)"
+    )
+
+
+def _keys_in(content: bytes) -> list[Any]:
+    encodings = [content, *(bytes.fromhex(digits.decode()) for digits in _GO_HEX.findall(content))]
+    for body in _PEM.findall(content):
+        with suppress(ValueError):
+            encodings.append(base64.b64decode(body))
+    keys = []
+    for der in encodings:
+        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+            # Validation costs 40 ms a key, and a key is only used if a public value proves it.
+            keys.append(load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True))
+    return [key for key in keys if getattr(key, "key_size", 0) <= limits.RSA_BITS]

@@ -1,0 +1,87 @@
+"""A keyring asks its sources for candidates. Which one is right, only the conversation can tell."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tlsreplay.crypto.groups import Group
+from tlsreplay.crypto.publickeys import PublicKey
+from tlsreplay.sides import Side
+
+
+class Candidate(NamedTuple):
+    value: bytes
+    # A record that a trusted secret does not open is wrong. Otherwise the secret may be.
+    trusted: bool
+    suite: int = 0  # if known, for early data, which is sent before a suite is chosen
+
+
+class Session(NamedTuple):
+    """What a later connection needs to resume: a master secret, or in TLS 1.3 a PSK."""
+
+    identity: bytes  # a ticket, a session id or the name of an external PSK
+    secret: bytes
+    version: int = 0  # 0 for an external PSK
+    suite: int = 0
+    is_ticket: bool = False
+    extended_master_secret: bool = False
+    alpn: bytes | None = None
+    age_add: int = 0
+    max_early_data: int = 0
+
+
+class Agreement(NamedTuple):
+    """The public values of a key agreement. `first` is the side whose share was sent first."""
+
+    group: Group
+    first: Side
+    public: dict[Side, bytes]
+    random: dict[Side, bytes]
+
+
+class Transport(NamedTuple):
+    """The public values of an RSA key exchange."""
+
+    key: PublicKey | None
+    encrypted: bytes
+    client_version: int
+    client_random: bytes
+
+
+class Source:
+    """Somewhere that secrets come from. Each kind answers the questions that it can."""
+
+    def logged(self, label: str, client_random: bytes | None) -> Iterable[Candidate]:
+        """A secret by its key log label. With no random, those of this connection alone."""
+        return ()
+
+    def shared_secret(self, agreement: Agreement) -> bytes | None:
+        """Only from a private value that reproduces its public one."""
+        return None
+
+    def premasters(self, transport: Transport) -> Iterable[Candidate]:
+        return ()
+
+    def sessions(self, identity: bytes) -> Iterable[Session]:
+        return ()
+
+
+class Keyring(Source):
+    def __init__(self, *sources: Source) -> None:
+        self.sources = sources
+
+    def logged(self, label: str, client_random: bytes | None) -> Iterator[Candidate]:
+        for source in self.sources:
+            yield from source.logged(label, client_random)
+
+    def shared_secret(self, agreement: Agreement) -> bytes | None:
+        return next(
+            filter(None, (source.shared_secret(agreement) for source in self.sources)), None
+        )
+
+    def premasters(self, transport: Transport) -> Iterator[Candidate]:
+        for source in self.sources:
+            yield from source.premasters(transport)
+
+    def sessions(self, identity: bytes) -> Iterator[Session]:
+        for source in self.sources:
+            yield from source.sessions(identity)

@@ -1,0 +1,75 @@
+"""Secrets that are handed to us: key logs, private keys, PSKs and the sessions of other files."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from tlsreplay import limits
+from tlsreplay.errors import Unsupported
+from tlsreplay.formats.keylog import KeyLogEntry
+from tlsreplay.keyring.keyring import Candidate, Session, Source, Transport
+
+
+class KeyLog(Source):
+    """`own` marks the log beside a transcript, which speaks of that connection and no other."""
+
+    def __init__(self, entries: Iterable[KeyLogEntry], own: bool = False) -> None:
+        self.own = own
+        self.secrets: dict[tuple[str, bytes | None], dict[bytes, None]] = {}
+        for label, client_random, secret in entries:
+            self.secrets.setdefault((label, client_random), {})[secret] = None
+            if own:
+                self.secrets.setdefault((label, None), {})[secret] = None
+
+    def logged(self, label: str, client_random: bytes | None) -> Iterable[Candidate]:
+        found = self.secrets.get((label, client_random), {})
+        if len(found) > limits.KEYLOG_CANDIDATES:
+            raise Unsupported(
+                f"the key log has {len(found)} {label} lines for this client random,"
+                f" over the limit of {limits.KEYLOG_CANDIDATES}"
+            )
+        return [Candidate(secret, self.own and client_random is not None) for secret in found]
+
+    def premasters(self, transport: Transport) -> Iterable[Candidate]:
+        return self.logged("RSA", transport.encrypted[:8])
+
+
+class PrivateKeys(Source):
+    """RSA keys: no other kind of private key opens a recording."""
+
+    def __init__(self, keys: Iterable[Any]) -> None:
+        self.keys = [key for key in keys if hasattr(key, "decrypt")]
+
+    def premasters(self, transport: Transport) -> Iterator[Candidate]:
+        for key in self.keys:
+            from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
+
+            # With a certificate that cannot be read, any key may be the one.
+            if transport.key is None or key.public_key() == transport.key.key:
+                premaster = b""  # a ciphertext of the wrong size fails as bad padding does
+                with suppress(ValueError):
+                    premaster = key.decrypt(transport.encrypted, PKCS1v15())
+                yield Candidate(premaster, transport.key is not None)
+
+
+class Sessions(Source):
+    """External PSKs, and sessions that other connections issued. Threads may share one."""
+
+    def __init__(self, sessions: Iterable[Session] = ()) -> None:
+        self.known: dict[bytes, dict[Session, None]] = {}
+        self.latest: Session | None = None
+        self.add(sessions)
+
+    def add(self, sessions: Iterable[Session]) -> set[bytes]:
+        """Returns the identities for which something is new."""
+        changed = set()
+        for session in sessions:
+            same = self.known.setdefault(session.identity, {})
+            if session not in same:
+                same[session] = None
+                changed.add(session.identity)
+                self.latest = session
+        return changed
+
+    def sessions(self, identity: bytes) -> Iterable[Session]:
+        return list(self.known.get(identity, ()))
