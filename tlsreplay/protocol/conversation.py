@@ -1,0 +1,268 @@
+"""The rules of TLS, once. A Conversation does not know which side it is on, or whether on any.
+
+Every message of either side goes through `accept`: order, negotiation, proof, hash, keys.
+A broken rule is reported and never raised, and the conversation goes on as the sender meant it,
+so that a refusal can still be read and a faulty message still be sent.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tlsreplay import limits
+from tlsreplay.errors import Unsupported
+from tlsreplay.formats.keylog import KeyLogEntry
+from tlsreplay.keyring.keyring import Session, Source
+from tlsreplay.protocol import negotiation, order, proofs, psk
+from tlsreplay.protocol.handshake import Handshake
+from tlsreplay.protocol.problems import Problem, illegal, note, unchecked, unexpected
+from tlsreplay.protocol.schedule import Keys, Schedule
+from tlsreplay.protocol.secrets import Epoch, Pins
+from tlsreplay.protocol.tls12 import Tls12Schedule
+from tlsreplay.protocol.tls13 import Tls13Schedule
+from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
+from tlsreplay.wire import compression
+from tlsreplay.wire import extensions as ext
+from tlsreplay.wire import messages as m
+from tlsreplay.wire.codec import DecodeError
+from tlsreplay.wire.registry import CIPHER_SUITES, SSL3, TLS13, VERSIONS
+
+Problems = Iterator[Problem]
+
+
+class Conversation:
+    def __init__(self, keyring: Source, pins: Pins | None = None) -> None:
+        self.keys = Keys(keyring, pins or {})
+        self.schedule = Schedule(Handshake(), self.keys)
+        self.cursor = order.Cursor(order.HELLO, self.handshake)
+        self.earlier: list[Schedule] = []  # of the handshakes before a renegotiation
+        self.checked: Counter[str] = Counter()
+        self.ended: dict[Side, m.Alert] = {}  # each side's close_notify or fatal alert
+        self.unsupported = False  # set once the handshake is of a kind that we cannot follow
+        # Post-handshake authentication: the open requests, and the hash that each starts from.
+        self.requests: dict[bytes | None, m.CertificateRequest] = {}
+        self._base_transcript = b""
+        self._rounds = 0
+
+    @property
+    def handshake(self) -> Handshake:
+        return self.schedule.h
+
+    @property
+    def first(self) -> Handshake:
+        return self.earlier[0].h if self.earlier else self.handshake
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no handshake is under way."""
+        return self.cursor.due is None
+
+    def sending_epoch(self, sender: Side, message: m.Message) -> Epoch | None:
+        """The keys under which a message would now be sent."""
+        if isinstance(message, m.ChangeCipherSpec) and not self.handshake.previous:
+            return None
+        early = self.keys.early if sender == CLIENT else None
+        if early and isinstance(message, m.ApplicationData | m.EndOfEarlyData):
+            return early
+        return self.keys.epochs.get(sender)
+
+    def sessions(self) -> list[Session]:
+        return [session for s in (*self.earlier, self.schedule) for session in s.issued()]
+
+    def pins(self) -> Pins:
+        return {key: s.known for key, s in self.keys.secrets.items() if s.known}
+
+    def keylog(self) -> list[KeyLogEntry]:
+        secrets = (s for s in self.keys.secrets.values() if s.client_random)
+        return [KeyLogEntry(s.label, s.client_random, s.known.value) for s in secrets if s.known]
+
+    def admits(self, sender: Side, kind: type[m.Message]) -> bool:
+        """Whether such a message would be in order now."""
+        if rule := self._asides(kind).get(kind):
+            return rule(self.handshake, sender)
+        return self._opens_round(sender, kind) or self.cursor.admits(sender, kind)
+
+    def accept(
+        self, sender: Side, message: m.Message, raw: bytes, early: bool = False
+    ) -> list[Problem]:
+        """Take the next message. `raw` is its encoding; `early` says it came under 0-RTT keys."""
+        problems = list(self._after_end(sender, message))
+        if isinstance(message, m.Alert):
+            problems += negotiation.RULES[m.Alert](self.handshake, sender, message)
+            self._alert(sender, message)
+        elif not self.unsupported and not (early and isinstance(message, m.ApplicationData)):
+            try:
+                for problem in self._accept(sender, message, raw):
+                    problems.append(problem)  # one by one, to keep those before an exception
+            except Unsupported as reason:
+                self.unsupported = True
+                problems.append(unchecked(str(reason)))
+        return problems
+
+    def _after_end(self, sender: Side, message: m.Message) -> Problems:
+        if end := self.ended.get(sender):
+            if isinstance(message, m.Alert):
+                yield note(f"another alert after {end.reason}")
+            else:
+                yield unexpected(f"sent after the {sender}'s {end.reason} alert")
+
+    def _alert(self, sender: Side, alert: m.Alert) -> None:
+        if alert.fatal or alert.reason == "close_notify":
+            self.ended.setdefault(sender, alert)
+        if alert.reason == "no_renegotiation" and self.earlier and not self.handshake.version:
+            self.schedule = self.earlier.pop()  # the ClientHello is declined (RFC 5246 §7.2.2)
+            self.cursor = order.Cursor((), self.handshake)
+
+    def _asides(self, kind: type[m.Message]) -> order.Asides:
+        h = self.handshake
+        # A client that hopes for TLS 1.3 may send its ChangeCipherSpec before any answer.
+        hopes = kind is m.ChangeCipherSpec and not h.version and bool(h.said)
+        if h.is_tls13 or (hopes and TLS13 in h.client_hello.versions):
+            return order.ASIDES_TLS13
+        return self.schedule.asides
+
+    def _accept(self, sender: Side, message: m.Message, raw: bytes) -> Problems:
+        if isinstance(message, m.SSLv2ClientHello):
+            message = message.upgraded()
+        elif isinstance(message, m.CompressedCertificate) and self.handshake.version:
+            yield from negotiation.compressed_certificate(self.handshake, sender, message)
+            try:
+                message = compression.decompress(message)
+            except DecodeError as error:
+                yield illegal("compressed_certificate_message", error.reason, "bad_certificate")
+                message = m.Certificate(b"", ())
+        kind = type(message)
+        if rule := self._asides(kind).get(kind):
+            yield from self._aside(sender, message, rule(self.handshake, sender))
+            return
+        if self._opens_round(sender, kind):
+            if isinstance(message, m.CertificateRequest):
+                yield from self._rules(sender, message)
+                self.requests[message.certificate_request_context] = message
+                return
+            self._open_round(message)
+        yield from self._in_order(sender, message, raw)
+
+    def _rules(self, sender: Side, message: m.Message) -> Problems:
+        if rules := negotiation.RULES.get(type(message)):
+            yield from rules(self.handshake, sender, message)
+
+    def _aside(self, sender: Side, message: m.Message, admitted: bool) -> Problems:
+        h = self.handshake
+        if admitted:
+            yield from self._rules(sender, message)
+            yield from self.schedule.after(sender, message)
+        elif not (h.hidden and h.has_finished(sender)) and sender not in h.hidden:
+            due = self.cursor.due
+            early = due and message.name != "HelloRequest" and not h.has_finished(sender)
+            yield unexpected(f"sent too early: {due} is due" if early else "is not allowed here")
+
+    def _opens_round(self, sender: Side, kind: type[m.Message]) -> bool:
+        """Whether a message starts a renegotiation or a post-handshake authentication."""
+        h = self.handshake
+        if not h.is_tls13:
+            return kind is m.ClientHello and sender == CLIENT and self.is_settled
+        if sender == SERVER:
+            return kind is m.CertificateRequest and h.has_finished(SERVER)
+        return kind is m.Certificate and self.is_settled and bool(self.requests or h.hidden)
+
+    def _open_round(self, message: m.Message) -> None:
+        self._rounds += 1
+        if self._rounds > limits.HANDSHAKES:
+            raise Unsupported(f"the connection is over the limit of {limits.HANDSHAKES} handshakes")
+        h = self.handshake
+        if isinstance(message, m.Certificate):  # RFC 8446 §4.4.1 and §4.6.2
+            self._base_transcript = self._base_transcript or bytes(h.transcript)
+            h.transcript = bytearray(self._base_transcript)
+            if self.requests:
+                context = message.certificate_request_context
+                request = self.requests.pop(context, None) or self.requests.popitem()[1]
+                h.add(SERVER, request, request.encode())
+            self.cursor = order.Cursor(order.CLIENT_AUTHENTICATION, h)
+        else:
+            self.earlier.append(self.schedule)
+            self.schedule = Schedule(Handshake(h), self.keys)
+            self.cursor = order.Cursor(order.HELLO, self.handshake)
+
+    def _in_order(self, sender: Side, message: m.Message, raw: bytes) -> Problems:
+        h, kind = self.handshake, type(message)
+        hashed = b"" if kind is m.ChangeCipherSpec else raw
+        self._notice_ticket_resumption(sender, kind)
+        if not self.cursor.admits(sender, kind):
+            yield from self._out_of_order(sender, message)
+            if not (h.said and self.cursor.advance(sender, kind)):
+                h.transcript += hashed
+                return
+        else:
+            self.cursor.advance(sender, kind)
+        yield from self._rules(sender, message)
+        yield from proofs.check(self.schedule, sender, message, self.checked)
+        if isinstance(message, m.ServerHello):
+            h.choose(message)
+        h.add(sender, message, hashed)
+        if isinstance(message, m.ClientHello):
+            offered = message.has("early_data") and not h.retry and not h.previous
+            self.keys.early = psk.early_epoch(h, self.keys) if offered else None
+        elif isinstance(message, m.ServerHello):
+            self._choose_schedule(message)
+        elif sender == CLIENT and kind is not m.ChangeCipherSpec:
+            self.keys.early = None
+        yield from self.schedule.after(sender, message)
+
+    def _notice_ticket_resumption(self, sender: Side, kind: type[m.Message]) -> None:
+        """With no session id to echo, only its next message shows that the server resumes."""
+        h = self.handshake
+        if self.cursor.table is not order.FULL or self.cursor.position or sender == CLIENT:
+            return
+        ticket = h.client_hello.get(ext.SESSION_TICKET)
+        skips_ahead = kind in (m.NewSessionTicket, m.ChangeCipherSpec)
+        if ticket and skips_ahead and not h.client_hello.session_id:
+            h.resumed = True  # RFC 5077 §3.4
+            self.cursor = order.Cursor(order.RESUMED, h)
+
+    def _out_of_order(self, sender: Side, message: m.Message) -> Problems:
+        h, due = self.handshake, self.cursor.due
+        if isinstance(message, m.UnknownHandshake) and any(
+            extension.form is None for extension in h.answers.all_extensions
+        ):
+            raise Unsupported(
+                f"handshake type {message.msg_type} belongs to an unsupported extension"
+            )
+        if due and due.sender in h.hidden:
+            return  # what was due may be in a record that could not be opened
+        repeated = h.get(sender, type(message))
+        if repeated and self.cursor.find(sender, type(message)) is None:
+            text = "is repeated"
+        elif due is None:
+            text = "is not allowed after the handshake"
+        elif due.sender == peer_of(sender):
+            text = f"is out of turn: {due} is due"
+        else:
+            text = f"is out of order: {due} is due"
+        if self.cursor.table is order.RESUMED and self.cursor.position == 0:
+            text += ", because the ServerHello echoes the session id and so resumes"
+        yield unexpected(text)
+
+    def _choose_schedule(self, hello: m.ServerHello) -> None:
+        h, suite = self.handshake, self.handshake.suite
+        if not SSL3 <= h.version <= TLS13:
+            draft = f"TLS 1.3 draft {h.version & 0xFF}" if h.version >> 8 == 0x7F else None
+            raise Unsupported(f"{draft or 'version ' + VERSIONS.name(h.version)} is not supported")
+        if suite is None or (suite.versions[0] == TLS13) != h.is_tls13:
+            raise Unsupported(
+                f"the suite {CIPHER_SUITES.name(hello.cipher_suite)} is not supported"
+            )
+        if suite.bulk is None:
+            raise Unsupported(f"the cipher {suite.cipher} of {suite.name} is not supported")
+        if hello.compression_method:
+            raise Unsupported("record compression is not supported")
+        for name in ("truncated_hmac", "client_certificate_type", "server_certificate_type"):
+            if hello.has(name) and all(
+                e.value != b"\0" for e in hello.all_extensions if e.name == name
+            ):
+                raise Unsupported(f"the extension {name} is not supported")
+        if isinstance(hello, m.HelloRetryRequest):
+            return
+        if not h.is_tls13:
+            self.keys.early = None
+        self.schedule = (Tls13Schedule if h.is_tls13 else Tls12Schedule)(h, self.keys, suite)
+        self.cursor = order.Cursor(self.schedule.table, h)

@@ -1,0 +1,182 @@
+"""Which handshake message may come next, as tables (RFC 5246 §7.3, RFC 8446 §2).
+
+A row's guard says whether its message is required, optional or absent, given what has been said.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from tlsreplay.protocol.handshake import Handshake
+from tlsreplay.sides import CLIENT, SERVER, Side
+from tlsreplay.wire import messages as m
+from tlsreplay.wire.registry import SSL3
+
+Need = Literal["required", "optional", "absent"]
+Guard = Callable[[Handshake], Need]
+Test = Callable[[Handshake], object]
+
+
+def iff(test: Test) -> Guard:
+    return lambda h: "required" if test(h) else "absent"
+
+
+def may(test: Test) -> Guard:
+    return lambda h: "optional" if test(h) else "absent"
+
+
+def answered(*names: str) -> Test:
+    return lambda h: any(map(h.answers.has, names))
+
+
+class Row(NamedTuple):
+    sender: Side
+    kind: type[m.Message]
+    guard: Guard = iff(lambda h: True)
+
+    def __str__(self) -> str:
+        return f"the {self.sender}'s {self.kind.__name__}"
+
+
+Table = tuple[Row, ...]
+
+
+def _certified(h: Handshake) -> bool:
+    return bool(h.suite and h.suite.authentication)
+
+
+def _server_key_exchange(h: Handshake) -> Need:
+    if h.context.key_exchange in ("DHE", "ECDHE"):
+        return "required"
+    return "optional" if h.context.psk else "absent"  # for the identity hint (RFC 4279 §2)
+
+
+def _client_certificate(h: Handshake) -> Need:
+    if not h.request:
+        return "absent"
+    return "optional" if h.version == SSL3 else "required"  # SSLv3 may send an alert instead
+
+
+_CLIENT_CERTIFICATE = Row(CLIENT, m.Certificate, _client_certificate)
+_CLIENT_VERIFY = Row(CLIENT, m.CertificateVerify, iff(lambda h: h.has_certificate(CLIENT)))
+_CLIENT_END = (
+    Row(CLIENT, m.ChangeCipherSpec),
+    Row(CLIENT, m.NextProtocol, iff(answered("next_protocol_negotiation"))),
+    Row(CLIENT, m.Finished),
+)
+_SERVER_END = (
+    Row(SERVER, m.NewSessionTicket, iff(answered("session_ticket"))),  # RFC 5077 §3.3
+    Row(SERVER, m.ChangeCipherSpec),
+    Row(SERVER, m.Finished),
+)
+
+HELLO: Table = (
+    Row(CLIENT, m.ClientHello),
+    Row(SERVER, m.HelloRetryRequest, may(lambda h: not h.previous)),
+    Row(CLIENT, m.ClientHello, iff(lambda h: h.retry)),
+    Row(SERVER, m.ServerHello),
+)
+FULL: Table = (
+    Row(SERVER, m.Certificate, iff(_certified)),
+    Row(SERVER, m.CertificateStatus, may(answered("status_request", "status_request_v2"))),
+    Row(SERVER, m.ServerKeyExchange, _server_key_exchange),
+    Row(SERVER, m.CertificateRequest, may(_certified)),
+    Row(SERVER, m.ServerHelloDone),
+    _CLIENT_CERTIFICATE,
+    Row(CLIENT, m.ClientKeyExchange),
+    _CLIENT_VERIFY,
+    *_CLIENT_END,
+    *_SERVER_END,
+)
+RESUMED: Table = (*_SERVER_END, *_CLIENT_END)
+CLIENT_AUTHENTICATION: Table = (_CLIENT_CERTIFICATE, _CLIENT_VERIFY, Row(CLIENT, m.Finished))
+TLS13: Table = (
+    Row(SERVER, m.EncryptedExtensions),
+    Row(SERVER, m.CertificateRequest, may(lambda h: not h.resumed)),
+    Row(SERVER, m.Certificate, iff(lambda h: not h.resumed)),
+    Row(SERVER, m.CertificateVerify, iff(lambda h: not h.resumed)),
+    Row(SERVER, m.Finished),
+    Row(CLIENT, m.EndOfEarlyData, iff(lambda h: h.early_data_accepted)),
+    Row(
+        CLIENT,
+        m.EncryptedExtensions,
+        iff(answered("application_settings", "application_settings_old")),
+    ),
+    *CLIENT_AUTHENTICATION,
+)
+
+
+def _may_send_data(h: Handshake, sender: Side) -> bool:
+    if h.previous:  # a renegotiation interleaves with data, except just before Finished
+        return h.has_finished(sender) or not h.get(sender, m.ChangeCipherSpec)
+    # False Start (RFC 7918) is for clients; a TLS 1.3 server need not wait either.
+    return h.is_complete or (h.has_finished(sender) and (sender == CLIENT or h.is_tls13))
+
+
+def _may_send_compatibility(h: Handshake, sender: Side) -> bool:
+    return bool(h.said) and not h.has_finished(sender)  # RFC 8446 §5
+
+
+def _after_finished(h: Handshake, sender: Side) -> bool:
+    return h.has_finished(sender)
+
+
+def _server_after_finished(h: Handshake, sender: Side) -> bool:
+    return sender == SERVER and h.has_finished(SERVER)
+
+
+# What stands outside the order above and outside the hash, and when it is admitted.
+Asides = dict[type[m.Message], Callable[[Handshake, Side], bool]]
+_ALWAYS: Asides = {
+    m.Alert: lambda h, sender: True,
+    m.ApplicationData: _may_send_data,
+    m.Heartbeat: lambda h, sender: h.answers.has("heartbeat"),
+}
+ASIDES: Asides = _ALWAYS | {m.HelloRequest: lambda h, sender: sender == SERVER}
+ASIDES_TLS13: Asides = _ALWAYS | {
+    m.ChangeCipherSpec: _may_send_compatibility,
+    m.NewSessionTicket: _server_after_finished,
+    m.KeyUpdate: _after_finished,
+}
+
+
+class Cursor:
+    """A place in a table."""
+
+    def __init__(self, table: Table, handshake: Handshake) -> None:
+        self.table, self.handshake, self.position = table, handshake, 0
+
+    def open_rows(self) -> Iterator[Row]:
+        """The rows that may come next: optional ones, up to the first that is required."""
+        for row in self.table[self.position :]:
+            need = row.guard(self.handshake)
+            if need != "absent":
+                yield row
+            if need == "required":
+                return
+
+    @property
+    def due(self) -> Row | None:
+        """The next required row. None at the end of the table."""
+        rows = self.table[self.position :]
+        return next((row for row in rows if row.guard(self.handshake) == "required"), None)
+
+    def find(self, sender: Side, kind: type[m.Message]) -> int | None:
+        """The first row ahead that could ever hold such a message."""
+        for index in range(self.position, len(self.table)):
+            row = self.table[index]
+            if row.kind is kind and row.sender == sender:
+                return index
+        return None
+
+    def admits(self, sender: Side, kind: type[m.Message]) -> bool:
+        return any(row.kind is kind and row.sender == sender for row in self.open_rows())
+
+    def advance(self, sender: Side, kind: type[m.Message]) -> bool:
+        """Move past a message's row, skipping any before it. False if it has no row ahead."""
+        index = self.find(sender, kind)
+        if index is None or (
+            self.table[index].guard(self.handshake) == "absent" and not self.handshake.hidden
+        ):
+            return False
+        self.position = index + 1
+        return True

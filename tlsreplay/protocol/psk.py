@@ -1,0 +1,112 @@
+"""What a TLS 1.3 ClientHello derives before any version is chosen: binders and the 0-RTT key."""
+
+from collections.abc import Iterator
+
+from tlsreplay.crypto import hkdf
+from tlsreplay.crypto.protection import Protection
+from tlsreplay.crypto.suites import suite_of
+from tlsreplay.keyring.keyring import Candidate
+from tlsreplay.protocol.handshake import Handshake
+from tlsreplay.protocol.problems import Problem, forged, note
+from tlsreplay.protocol.schedule import Keys
+from tlsreplay.protocol.secrets import Epoch, Secret
+from tlsreplay.wire import extensions as ext
+from tlsreplay.wire import messages as m
+from tlsreplay.wire.registry import TLS13
+
+_HASH_BY_SIZE = {32: "sha256", 48: "sha384"}
+_TLS13_SUITES = range(0x1301, 0x1306)
+
+
+def _label(h: Handshake, index: int) -> str:
+    return f"PSK {index}{' after the retry' if h.retry else ''}"
+
+
+def _candidates(h: Handshake, keys: Keys, index: int, identity: bytes) -> Secret:
+    """A candidate with no suite is an external PSK."""
+
+    def find() -> list[Candidate]:
+        sessions = [s for s in keys.sessions(identity) if s.version in (0, TLS13)]
+        return [Candidate(session.secret, True, session.suite) for session in sessions]
+
+    return keys.secret(h.number, _label(h, index), b"", find, "")
+
+
+def _binder(h: Handshake, hello: m.ClientHello, index: int, key: Candidate) -> bytes:
+    """RFC 8446 §4.2.11.2: a MAC over the hello up to, but not including, the binders."""
+    psks = hello.get(ext.OFFERED_PSKS)
+    assert psks is not None
+    truncated = hello.encode()[: -2 - sum(1 + len(binder) for binder in psks.binders)]
+    name = _HASH_BY_SIZE.get(len(psks.binders[index]), "sha256")
+    return hkdf.binder(name, key.value, not key.suite, bytes(h.transcript) + truncated)
+
+
+def with_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> m.ClientHello:
+    """Fill in each binder whose PSK is known, and leave the others as they are."""
+    if not (psks := hello.get(ext.OFFERED_PSKS)):
+        return hello
+    binders = list(psks.binders)
+    for index, offer in enumerate(psks.identities[: len(binders)]):
+        if key := _candidates(h, keys, index, offer.identity).known:
+            binders[index] = _binder(h, hello, index, key)
+    return hello.with_extension(ext.OFFERED_PSKS(psks.replace(binders=tuple(binders))))
+
+
+def check_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> Iterator[Problem]:
+    psks = hello.get(ext.OFFERED_PSKS)
+    if not psks or hello.all_extensions[-1].form is not ext.OFFERED_PSKS:
+        return
+    for index, (offer, binder) in enumerate(zip(psks.identities, psks.binders, strict=False)):
+        secret = _candidates(h, keys, index, offer.identity)
+        field = f"extensions.pre_shared_key.binders.{index}"
+        matching = (key for key in secret.candidates if _binder(h, hello, index, key) == binder)
+        secret.proven = next(matching, None)
+        if not secret.candidates:
+            yield note("the binder is not checked, because its PSK is unknown", field)
+        elif not secret.proven:
+            whose = "its ticket's PSK" if secret.candidates[0].suite else "the given PSK"
+            yield forged(field, f"the binder does not match {whose}")
+
+
+def known(h: Handshake, keys: Keys, index: int) -> Candidate | None:
+    secret = keys.secrets.get((h.number, _label(h, index)))
+    return secret.known if secret else None
+
+
+def proven(h: Handshake, keys: Keys, index: int) -> bytes | None:
+    key = known(h, keys, index)
+    return key and key.value
+
+
+def traffic_secret(h: Handshake, keys: Keys, label: str, derived: list[Candidate]) -> Secret:
+    hello = h.client_hello
+
+    def find() -> Iterator[Candidate]:
+        yield from derived
+        yield from keys.keyring.logged(label, hello.random)
+        if hello.has("encrypted_client_hello"):  # Go logs by the inner hello's random
+            yield from keys.keyring.logged(label, None)
+
+    advice = "pass a key log with --keylog, or put one beside the file as NAME.keylog"
+    if hello.has("pre_shared_key") and (h.resumed or not h.version):
+        advice += ", or verify the transcript that issued this ticket in the same run"
+        advice += ", or pass an external PSK with --psk IDENTITY:HEX"
+    return keys.secret(h.number, label, hello.random, find, advice)
+
+
+def early_epoch(h: Handshake, keys: Keys) -> Epoch:
+    """RFC 8446 §4.2.10: keyed by the first PSK, with a suite that no message names."""
+    derived = []
+    psks = h.client_hello.get(ext.OFFERED_PSKS)
+    if psks and psks.binders and (key := known(h, keys, 0)):
+        name = _HASH_BY_SIZE.get(len(psks.binders[0]), "sha256")
+        early = hkdf.early_secret(name, key.value)
+        value = hkdf.derive_secret(name, early, "c e traffic", bytes(h.transcript))
+        derived.append(Candidate(value, True, key.suite))
+    return Epoch("early", traffic_secret(h, keys, "CLIENT_EARLY_TRAFFIC_SECRET", derived), _protect)
+
+
+def _protect(secret: Candidate) -> Iterator[tuple[int, Protection]]:
+    for suite in filter(None, map(suite_of, [secret.suite] if secret.suite else _TLS13_SUITES)):
+        if suite.hash == _HASH_BY_SIZE.get(len(secret.value)):
+            yield suite.code, hkdf.protection(suite, secret.value)

@@ -1,0 +1,324 @@
+"""From one sender's bytes to messages in a Conversation: records, decryption and reassembly.
+
+Flows, records and messages have three different sets of boundaries. Nothing here assumes one
+from another.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tlsreplay import limits
+from tlsreplay.crypto.protection import Plaintext
+from tlsreplay.protocol.conversation import Conversation
+from tlsreplay.protocol.problems import Problem, illegal, note, unchecked, unexpected
+from tlsreplay.protocol.secrets import Epoch
+from tlsreplay.sides import CLIENT, Side
+from tlsreplay.wire import messages as m
+from tlsreplay.wire import prelude, records
+from tlsreplay.wire.codec import Context, DecodeError
+from tlsreplay.wire.records import Record
+from tlsreplay.wire.registry import (
+    ALERT,
+    APPLICATION_DATA,
+    CHANGE_CIPHER_SPEC,
+    CONTENT_TYPES,
+    HANDSHAKE,
+    HANDSHAKE_TYPES,
+)
+
+SKIPPED_EARLY_DATA = note("early data that cannot be opened is skipped")
+
+
+class Opened(NamedTuple):
+    """A record as it was read."""
+
+    start: int  # of its header, in the sender's stream
+    body: int  # of the first byte that carries content
+    end: int
+    plain: Plaintext  # if it could not be opened, the record as it stands
+    epoch: str = ""  # "early", "handshake", "application" or "encrypted"; empty in the clear
+
+
+class Piece(NamedTuple):
+    """The part of a record's content that belongs to one message."""
+
+    record: Opened
+    start: int
+    end: int
+
+
+class Event(NamedTuple):
+    sender: Side
+    message: m.Message
+    pieces: tuple[Piece, ...]
+    problems: list[Problem]
+    subject: str = ""  # what to call an Unreadable message
+    offset: int = 0  # where in it decoding stopped
+
+    @property
+    def name(self) -> str:
+        return self.subject or self.message.name
+
+    def stream_offset(self, offset: int) -> int:
+        """Where a byte of the message lies in its sender's stream."""
+        for record, start, end in self.pieces:
+            if offset < end - start:
+                return record.body + start + offset
+            offset -= end - start
+        return self.pieces[-1].record.end - 1
+
+
+class Receiver:
+    def __init__(self, conversation: Conversation, sender: Side, offset: int = 0) -> None:
+        self.conversation, self.sender = conversation, sender
+        self.offset = offset  # of the first byte not yet read, in the sender's stream
+        self.buffer = b""
+        self.broken = False  # record boundaries are lost, or a limit is passed
+        self.pending: dict[int, list[Piece]] = {HANDSHAKE: [], ALERT: []}
+        self.partial: dict[int, bytearray] = {HANDSHAKE: bytearray(), ALERT: bytearray()}
+        self._records = self._messages = 0
+        self._sealed_any = False
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        """Yields each message as the conversation accepts it."""
+        data, position = self.buffer + data, 0
+        while not self.broken:
+            try:
+                first = self.sender == CLIENT and not self._records
+                record = records.read_record(data, position, first=first)
+            except DecodeError as error:
+                reason = error.reason
+                if not self._records and not prelude.starts_as_tls(data):
+                    reason = prelude.describe_plaintext(data)
+                yield self._stop(illegal("", reason, "decode_error"), data[position:])
+                break
+            if record is None:
+                break
+            size = record.header_size + len(record.fragment)
+            self._records += 1
+            if max(self._records, self._messages) > limits.MESSAGES:
+                text = (
+                    f"the conversation is over the limit of {limits.MESSAGES} records or messages"
+                )
+                yield self._stop(unchecked(text), record.encode())
+                break
+            start, self.offset, position = self.offset, self.offset + size, position + size
+            yield from self._record(record, start)
+        self.buffer = b"" if self.broken else data[position:]
+
+    def leftover(self) -> Event | None:
+        """What the sender began and never finished."""
+        if self.buffer:
+            size = len(self.buffer)
+            whole = f"of {5 + int.from_bytes(self.buffer[3:5])} " if size >= 5 else ""
+            return self._stop(unchecked(f"stops after {size} {whole}bytes"), self.buffer)
+        for content_type, pieces in self.pending.items():
+            if pieces and not self.broken:
+                data = bytes(self.partial[content_type])
+                problem = unchecked(f"stops after {len(data)} bytes")
+                subject = _name_of(content_type, data)
+                return Event(self.sender, m.Unreadable(data), tuple(pieces), [problem], subject)
+        return None
+
+    def _stop(self, problem: Problem, rest: bytes) -> Event:
+        self.broken = True
+        self.conversation.handshake.hidden.add(self.sender)
+        opened = Opened(self.offset, self.offset, self.offset + len(rest), Plaintext(0, 0, rest))
+        return self._unreadable(opened, [problem], "record")
+
+    def _unreadable(self, opened: Opened, problems: list[Problem], subject: str) -> Event:
+        data = opened.plain.data
+        return Event(
+            self.sender, m.Unreadable(data), (Piece(opened, 0, len(data)),), problems, subject
+        )
+
+    def _record(self, record: Record, start: int) -> Iterator[Event]:
+        conversation = self.conversation
+        as_it_stands = Opened(start, start + record.header_size, self.offset, Plaintext(*record))
+        if conversation.unsupported:
+            yield from self._unsupported(as_it_stands)
+            return
+        epochs = self._epochs(record)
+        if not epochs:
+            yield from self._content(as_it_stands)
+            return
+        for epoch in epochs:
+            if plain := self._open(epoch, record, only=len(epochs) == 1):
+                self._sealed_any = self._sealed_any or epoch.name != "early"
+                body = as_it_stands.body + len(plain.nonce)
+                yield from self._content(Opened(start, body, self.offset, plain, epoch.name))
+                return
+        problem = self._unopened(epochs, record)
+        opened = as_it_stands._replace(epoch=epochs[0].name)
+        yield self._unreadable(opened, [problem], f"{_kind_of(epochs[0].name, record)} record")
+
+    def _epochs(self, record: Record) -> list[Epoch]:
+        """The keys that a record may be under; none if it is in the clear."""
+        conversation, h = self.conversation, self.conversation.handshake
+        current = conversation.keys.epochs.get(self.sender)
+        early = conversation.keys.early if self.sender == CLIENT else None
+        if h.is_tls13 or early:
+            if record.content_type == CHANGE_CIPHER_SPEC:
+                return []
+            # A client may give up before it has installed its handshake keys.
+            clear_alert = record.content_type == ALERT and len(record.fragment) == 2
+            if clear_alert and self.sender == CLIENT and not self._sealed_any:
+                return []
+            if record.content_type != APPLICATION_DATA:
+                early = None
+        return [epoch for epoch in (early, current) if epoch]
+
+    @staticmethod
+    def _open(epoch: Epoch, record: Record, only: bool) -> Plaintext | None:
+        plain = epoch.open(record)
+        if plain is None and not only and epoch.protection:
+            epoch.protection.sequence -= 1  # the record may belong to the other epoch
+        return plain
+
+    def _unopened(self, epochs: list[Epoch], record: Record) -> Problem:
+        h = self.conversation.handshake
+        epoch = epochs[0]
+        if epoch.name == "early" and not epoch.secret.known:
+            # Only the server's answer tells whether this record mattered.
+            if not h.early_data_accepted and (len(epochs) == 1 or epochs[1].secret.known):
+                return SKIPPED_EARLY_DATA
+            epoch = epoch if h.early_data_accepted else epochs[1]
+        elif len(epochs) == 2 and not h.early_data_accepted:
+            epoch = epochs[1]
+        if h.is_tls13 or record.content_type != APPLICATION_DATA:
+            h.hidden.add(self.sender)
+        if h.is_tls13 and record.content_type != APPLICATION_DATA:
+            return unexpected("is not encrypted, though the handshake keys are in place")
+        return epoch.give_up(record)
+
+    def _unsupported(self, opened: Opened) -> Iterator[Event]:
+        """Of a handshake that we cannot follow, only alerts in the clear can be read."""
+        plain = opened.plain
+        if plain.content_type == ALERT and len(plain.data) == 2:
+            yield from self._content(opened)
+            return
+        if plain.content_type == CHANGE_CIPHER_SPEC or plain.content_type == APPLICATION_DATA:
+            self._sealed_any = True
+        if plain.content_type == HANDSHAKE and not self._sealed_any and self._is_clear():
+            yield from self._content(opened)
+        else:
+            self.conversation.handshake.hidden.add(self.sender)
+            subject = f"{CONTENT_TYPES.name(plain.content_type)} record"
+            yield self._unreadable(opened._replace(epoch="encrypted"), [], subject)
+
+    def _is_clear(self) -> bool:
+        return self.sender not in self.conversation.keys.epochs
+
+    def _content(self, opened: Opened) -> Iterator[Event]:
+        plain, h = opened.plain, self.conversation.handshake
+        problems = list(self._record_rules(opened))
+        if plain.version == records.SSL2:
+            yield self._message(
+                HANDSHAKE, plain.data, [Piece(opened, 0, len(plain.data))], problems
+            )
+        elif plain.content_type not in CONTENT_TYPES.names or (
+            h.is_tls13 and opened.epoch and plain.content_type == CHANGE_CIPHER_SPEC
+        ):
+            text = f"holds the content type {CONTENT_TYPES.name(plain.content_type)}"
+            yield self._unreadable(opened, [unexpected(text)], "record")
+        elif plain.content_type not in self.pending:
+            pieces = [Piece(opened, 0, len(plain.data))]
+            yield self._message(plain.content_type, plain.data, pieces, problems)
+        elif not plain.data:  # RFC 5246 §6.2.1
+            yield self._unreadable(opened, [unexpected("is empty")], "record")
+        else:
+            yield from self._reassemble(opened, problems)
+
+    def _record_rules(self, opened: Opened) -> Iterator[Problem]:
+        plain, h = opened.plain, self.conversation.handshake
+        size = len(plain.data) + (len(plain.padding) if h.is_tls13 else 0)
+        if size > 63:  # no limit can be lower
+            bound = opened.epoch == "early" or not h.version
+            limit = (
+                records.MAX_PLAINTEXT if bound else h.record_limit(self.sender, bool(opened.epoch))
+            )
+            if size > limit:
+                yield illegal("", f"its record holds {size} bytes, over {limit}", "record_overflow")
+        splits = plain.content_type == CHANGE_CIPHER_SPEC or (
+            h.is_tls13 and plain.content_type == APPLICATION_DATA
+        )
+        if splits and self.pending[HANDSHAKE]:  # RFC 8446 §5.1
+            yield unexpected("interrupts a handshake message")
+
+    def _reassemble(self, opened: Opened, problems: list[Problem]) -> Iterator[Event]:
+        content_type, data = opened.plain.content_type, opened.plain.data
+        pieces, partial = self.pending[content_type], self.partial[content_type]
+        position, header_size = 0, 4 if content_type == HANDSHAKE else 2
+        while position < len(data):
+            start = position
+            position = min(len(data), position + max(0, header_size - len(partial)))
+            partial += data[start:position]
+            size = header_size + (int.from_bytes(partial[1:4]) if content_type == HANDSHAKE else 0)
+            if len(partial) >= header_size:
+                body = data[position : position + size - len(partial)]
+                partial += body
+                position += len(body)
+            pieces.append(Piece(opened, start, position))
+            if len(partial) >= header_size and size > limits.MESSAGE_BYTES:
+                self.broken = True
+                self.conversation.handshake.hidden.add(self.sender)
+                text = f"declares {size} bytes, over the limit of {limits.MESSAGE_BYTES}"
+                problems, size = [illegal("", text, "decode_error")], -1
+                subject = _name_of(content_type, partial)
+                yield Event(
+                    self.sender, m.Unreadable(bytes(partial)), tuple(pieces), problems, subject
+                )
+                return
+            if len(partial) < size:
+                break
+            keys = self.conversation.keys.epochs.get(self.sender)
+            event = self._message(content_type, bytes(partial), pieces, problems)
+            problems = []
+            pieces.clear()
+            partial.clear()
+            if position < len(data) and keys is not self.conversation.keys.epochs.get(self.sender):
+                # RFC 8446 §5.1
+                event.problems.append(unexpected("changes keys, but its record holds more"))
+            yield event
+        if problems:
+            yield self._unreadable(opened, problems, "record")
+
+    def _message(
+        self, content_type: int, raw: bytes, pieces: list[Piece], problems: list[Problem]
+    ) -> Event:
+        conversation, record = self.conversation, pieces[-1].record
+        self._messages += 1
+        try:
+            if record.plain.version == records.SSL2:
+                message = m.decode_as(m.SSLv2ClientHello, raw, Context())
+            else:
+                message = m.decode(content_type, raw, conversation.handshake.context)
+        except DecodeError as error:
+            if not conversation.unsupported:
+                problems.append(self._malformed(content_type, raw, error))
+            subject = ".".join(error.path)
+            return Event(
+                self.sender, m.Unreadable(raw), tuple(pieces), problems, subject, error.offset
+            )
+        problems += conversation.accept(self.sender, message, raw, record.epoch == "early")
+        return Event(self.sender, message, tuple(pieces), problems)
+
+    def _malformed(self, content_type: int, raw: bytes, error: DecodeError) -> Problem:
+        h = self.conversation.handshake
+        if content_type == HANDSHAKE:
+            h.transcript += raw
+            h.hidden.add(self.sender)
+        return illegal("", error.reason, "decode_error")
+
+
+def _name_of(content_type: int, data: bytes | bytearray) -> str:
+    if content_type == HANDSHAKE:
+        return HANDSHAKE_TYPES.names.get(data[0], "handshake message")
+    return "Alert"
+
+
+def _kind_of(epoch: str, record: Record) -> str:
+    """TLS 1.3 hides a record's type, so there its keys name it."""
+    kind = CONTENT_TYPES.name(record.content_type)
+    hidden = epoch != "encrypted" and record.content_type == APPLICATION_DATA
+    return f"encrypted {epoch if hidden else kind}"
