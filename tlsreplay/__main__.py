@@ -1,0 +1,3 @@
+from tlsreplay.cli import main
+
+main()

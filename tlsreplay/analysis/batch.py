@@ -1,0 +1,110 @@
+"""Many transcripts in one run, where any may resume a session that another issued."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from tlsreplay.analysis.verify import Analysis, Report, analyse, unreadable
+from tlsreplay.errors import FormatError
+from tlsreplay.formats.folders import STDIN, is_transcript
+from tlsreplay.formats.parser import parse
+from tlsreplay.formats.store import load
+from tlsreplay.formats.text import read_bounded
+from tlsreplay.formats.transcript import Transcript
+from tlsreplay.keyring.keyring import Keyring, Session, Source
+from tlsreplay.keyring.sources import Sessions
+
+# Starting workers costs about as much as this many files do.
+_FILES_WORTH_WORKERS = 400
+
+
+class _Result(NamedTuple):
+    report: Report
+    issued: list[Session]
+    wanted: set[bytes]
+
+
+@cache
+def _standard_input() -> Transcript:
+    return parse(read_bounded(sys.stdin.buffer, STDIN), STDIN)
+
+
+def open_transcript(path: str) -> Transcript:
+    return _standard_input() if path == STDIN else load(path)
+
+
+class Batch:
+    def __init__(self, keyring: Source) -> None:
+        self.sessions = Sessions()
+        self.keyring = Keyring(keyring, self.sessions)
+
+    def analyse(self, path: str) -> Analysis:
+        """With the sessions found so far. Raises FormatError or OSError."""
+        return analyse(open_transcript(path), self.keyring)
+
+    def verify(self, paths: Sequence[str], jobs: int | None = None) -> list[Report]:
+        """A report for each path, without its messages. Their order changes no result."""
+        with _mapper(self, paths, jobs) as run_each:
+            results = dict(zip(paths, run_each(paths), strict=True))
+        new = list(results.values())
+        while issued := self.sessions.add(s for result in new for s in result.issued):
+            again = [path for path, result in results.items() if result.wanted & issued]
+            new = [self._run(path) for path in again]
+            results.update(zip(again, new, strict=True))
+        return [results[path].report for path in paths]
+
+    def analyse_among_siblings(self, path: str) -> Analysis:
+        """One transcript; if it resumes an unknown session, its folder is searched for that."""
+        analysis = self.analyse(path)
+        if analysis.report.status != "partial" or path == STDIN:
+            return analysis
+        if not analysis.conversation.keys.wanted:
+            return analysis
+        folder = os.path.dirname(path)
+        siblings = (os.path.join(folder, name) for name in sorted(os.listdir(folder or ".")))
+        self.verify([sibling for sibling in siblings if is_transcript(sibling)], jobs=1)
+        return analyse(analysis.transcript, self.keyring)
+
+    def _run(self, path: str) -> _Result:
+        try:
+            _, conversation, report = self.analyse(path)
+        except (FormatError, OSError) as error:
+            return _Result(unreadable(error, path), [], set())
+        return _Result(
+            report._replace(messages=()), conversation.sessions(), conversation.keys.wanted
+        )
+
+
+_inherited: Batch  # private keys cannot be pickled, so forked workers find the batch here
+
+
+def _run_in_worker(path: str) -> _Result:
+    return _inherited._run(path)
+
+
+@contextmanager
+def _mapper(
+    batch: Batch, paths: Sequence[str], jobs: int | None
+) -> Iterator[Callable[[Sequence[str]], Iterator[_Result]]]:
+    if jobs is None:
+        jobs = min(os.cpu_count() or 1, len(paths) // (_FILES_WORTH_WORKERS // 2))
+    jobs = min(jobs, len(paths))
+    if jobs < 2 or STDIN in paths or not hasattr(os, "fork"):
+        yield lambda paths: map(batch._run, paths)
+        return
+    import multiprocessing
+    import signal
+    from concurrent.futures import ProcessPoolExecutor
+
+    global _inherited
+    _inherited = batch
+    fork = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(jobs, fork, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    try:
+        size = min(32, max(1, len(paths) // (4 * jobs)))
+        yield lambda paths: pool.map(_run_in_worker, paths, chunksize=size)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,140 @@
+"""Read a whole transcript through a Conversation, and place each message in the file."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tlsreplay.crypto.protection import Plaintext
+from tlsreplay.formats.transcript import Flow, Transcript
+from tlsreplay.protocol.conversation import Conversation
+from tlsreplay.protocol.problems import Problem, illegal
+from tlsreplay.protocol.receiver import Event, Opened, Piece, Receiver
+from tlsreplay.sides import CLIENT, SIDES, Side
+from tlsreplay.wire import messages as m
+from tlsreplay.wire import prelude
+
+
+class Place(NamedTuple):
+    flow: int  # as its header numbers it
+    line: int
+    offset: int  # in the flow
+
+
+class Positions:
+    """From an offset in a sender's stream to a place in the file."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._flows: dict[Side, list[Flow]] = {side: [] for side in SIDES}
+        self._starts: dict[Side, list[int]] = {side: [0] for side in SIDES}
+        for flow in transcript.flows:
+            if flow.data:
+                self._flows[flow.sender].append(flow)
+                self._starts[flow.sender].append(self._starts[flow.sender][-1] + len(flow.data))
+
+    def place(self, sender: Side, offset: int) -> Place:
+        starts = self._starts[sender]
+        offset = min(offset, starts[-1] - 1)
+        index = bisect_right(starts, offset) - 1
+        flow, offset = self._flows[sender][index], offset - starts[index]
+        return Place(flow.number, flow.line_of(offset), offset)
+
+
+class Entry:
+    """One message of a transcript. A record that could not be opened is an `Unreadable`."""
+
+    __slots__ = ("_positions", "event", "settled")
+
+    def __init__(self, event: Event, positions: Positions, settled: bool) -> None:
+        self.event, self._positions = event, positions
+        self.settled = settled  # no handshake was under way when it was sent
+
+    @property
+    def sender(self) -> Side:
+        return self.event.sender
+
+    @property
+    def message(self) -> m.Message:
+        return self.event.message
+
+    @property
+    def name(self) -> str:
+        return self.event.name
+
+    @property
+    def epoch(self) -> str:
+        return self.event.pieces[-1].record.epoch
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether it is a record that could not be opened."""
+        return isinstance(self.message, m.Unreadable) and self.name.endswith(" record")
+
+    @property
+    def flow(self) -> int:
+        return self.place().flow
+
+    @property
+    def line(self) -> int:
+        return self.place().line
+
+    def place(self, offset: int = 0) -> Place:
+        """Where a byte of the encoded message stands in the file."""
+        return self._positions.place(self.sender, self.event.stream_offset(offset))
+
+    def place_of(self, problem: Problem) -> Place:
+        if problem.field:
+            return self.place(self.message.layout().find(problem.field).start)
+        return self.place(self.event.offset)
+
+    def __repr__(self) -> str:
+        return f"<{self.sender} {self.name} at line {self.line}>"
+
+
+def read(transcript: Transcript, conversation: Conversation) -> tuple[list[Entry], list[Entry]]:
+    """Every message in order, and then what either side began but did not finish."""
+    positions = Positions(transcript)
+    plain = _prelude_sizes(transcript)
+    receivers = {side: Receiver(conversation, side, sum(plain.get(side, ()))) for side in SIDES}
+    offsets = dict.fromkeys(SIDES, 0)
+    entries, settled = [], False
+    for flow in transcript.flows:
+        sender = flow.sender
+        size = plain[sender].pop(0) if plain.get(sender) else 0
+        if size:
+            event = _prelude_event(sender, flow.data[:size], offsets[sender])
+            offsets[sender] += size
+            entries.append(Entry(event, positions, False))
+        for event in receivers[sender].feed(flow.data[size:]):
+            entries.append(Entry(event, positions, settled))
+            settled = conversation.is_settled
+    if plain and all(isinstance(entry.message, m.Prelude) for entry in entries):
+        _blame_prelude(entries)
+    leftovers = filter(None, (receivers[side].leftover() for side in SIDES))
+    return entries, [Entry(event, positions, settled) for event in leftovers]
+
+
+def _prelude_sizes(transcript: Transcript) -> dict[Side, list[int]]:
+    """How many bytes of each of a side's first flows come before the ClientHello."""
+    flows = [flow for flow in transcript.flows if flow.data]
+    if not flows or prelude.starts_as_tls(flows[0].data):
+        return {}
+    sizes: dict[Side, list[int]] = {side: [] for side in SIDES}
+    for flow in transcript.flows:
+        start = prelude.find_hello(flow.data) if flow.sender == CLIENT else None
+        sizes[flow.sender].append(len(flow.data) if start is None else start)
+        if start is not None:
+            break
+    return sizes
+
+
+def _prelude_event(sender: Side, data: bytes, start: int) -> Event:
+    record = Opened(start, start, start + len(data), Plaintext(0, 0, data))
+    return Event(sender, m.Prelude(data), (Piece(record, 0, len(data)),), [])
+
+
+def _blame_prelude(entries: list[Entry]) -> None:
+    """With no ClientHello after it, plain text is no prelude."""
+    texts: Iterator[Entry] = (entry for entry in entries if entry.sender == CLIENT)
+    entry = next(texts, entries[0])
+    text = prelude.describe_plaintext(entry.message.encode())
+    entry.event.problems.append(illegal("", f"{text}; no ClientHello follows"))

@@ -1,0 +1,139 @@
+"""The verdict on one transcript."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+from tlsreplay.analysis import verdict
+from tlsreplay.analysis.reading import Entry, read
+from tlsreplay.analysis.verdict import Finding, Outcome
+from tlsreplay.errors import FormatError
+from tlsreplay.formats.keylog import KeyLogEntry, read_keylog
+from tlsreplay.formats.text import StrPath
+from tlsreplay.formats.transcript import Transcript
+from tlsreplay.keyring.gorandom import SeededRandom, ZeroRandom
+from tlsreplay.keyring.keyring import Keyring, Session, Source
+from tlsreplay.keyring.sources import KeyLog, PrivateKeys, Sessions
+from tlsreplay.protocol.conversation import Conversation
+from tlsreplay.sides import SERVER, SIDES, Side
+from tlsreplay.wire import messages as m
+from tlsreplay.wire.registry import CIPHER_SUITES, VERSIONS
+
+Status = Literal["verified", "partial", "failed", "unreadable"]
+
+
+class Report(NamedTuple):
+    """What `verify` found. Read it by name: later releases may add fields."""
+
+    path: str | None
+    status: Status
+    outcome: Outcome
+    findings: tuple[Finding, ...]
+    version: str | None = None
+    cipher_suite: str | None = None
+    signatures: int = 0
+    finished: int = 0
+    application_bytes: Mapping[Side, int] = dict.fromkeys(SIDES, 0)
+    alert: tuple[Side, str] | None = None  # the first fatal alert, and who sent it
+    messages: tuple[Entry, ...] = ()
+
+    def data(self, sender: Side) -> bytes:
+        """The application data that one side sent, as far as it could be decrypted."""
+        messages = (entry.message for entry in self.messages if entry.sender == sender)
+        return b"".join(sent.data for sent in messages if isinstance(sent, m.ApplicationData))
+
+    def __repr__(self) -> str:
+        return f"<Report: {self.status}, {self.outcome}, findings {list(self.findings)}>"
+
+
+class Analysis(NamedTuple):
+    """A report, with what the other commands build on."""
+
+    transcript: Transcript
+    conversation: Conversation
+    report: Report
+
+    @property
+    def keylog(self) -> list[KeyLogEntry]:
+        """This connection's secrets, recovered ones too."""
+        return self.conversation.keylog()
+
+
+def make_keyring(
+    keys: Iterable[StrPath] = (),
+    keylogs: Iterable[StrPath] = (),
+    psks: Mapping[str, bytes] | None = None,
+) -> Keyring:
+    """The secrets that the options name, and those of Go's tests."""
+    sources: list[Source] = [KeyLog(read_keylog(path)) for path in keylogs]
+    if keys:
+        from tlsreplay.keyring.keyfiles import read_private_keys  # slow to import
+
+        sources.append(PrivateKeys(key for path in keys for key in read_private_keys(path)))
+    sources.append(Sessions(Session(name.encode(), key) for name, key in (psks or {}).items()))
+    return Keyring(*sources, ZeroRandom(), SeededRandom())
+
+
+def analyse(transcript: Transcript, keyring: Source | None = None) -> Analysis:
+    beside = KeyLog(transcript.keylog, own=True)
+    conversation = Conversation(Keyring(beside, keyring or make_keyring()))
+    entries, unfinished = read(transcript, conversation)
+    if not entries and not unfinished:
+        return Analysis(
+            transcript, conversation, unreadable(FormatError("it is empty", transcript.path))
+        )
+    findings = verdict.findings(conversation, entries, unfinished)
+    findings += (Finding("note", line, None, text) for line, text in transcript.notes)
+    findings.sort(key=lambda found: ("error", "unchecked", "note").index(found.level))
+    levels = {found.level for found in findings}
+    sizes = dict.fromkeys(SIDES, 0)
+    for entry in entries:
+        if isinstance(message := entry.message, m.ApplicationData):
+            sizes[entry.sender] += len(message.data)
+    h = conversation.first
+    hello = h.get(SERVER, m.ServerHello) or h.retry
+    alert = verdict.fatal_alert(entries)
+    report = Report(
+        transcript.path,
+        "failed" if "error" in levels else "partial" if "unchecked" in levels else "verified",
+        verdict.outcome(conversation, entries),
+        tuple(findings),
+        VERSIONS.name(h.version) if hello else None,
+        CIPHER_SUITES.name(hello.cipher_suite) if hello else None,
+        conversation.checked["signatures"],
+        conversation.checked["finished"],
+        sizes,
+        alert and (alert[0], alert[1].reason),
+        (*entries, *unfinished),
+    )
+    return Analysis(transcript, conversation, report)
+
+
+def unreadable(error: FormatError | OSError, path: str | None = None) -> Report:
+    if isinstance(error, OSError):
+        error = FormatError(f"cannot be read: {error.strerror}", error.filename)
+    path = path or error.path
+    if error.path == path:
+        found = Finding("error", error.line, None, error.reason)
+    else:  # the fault is in the key log beside it
+        found = Finding("error", None, None, str(error))
+    return Report(path, "unreadable", "unknown", (found,))
+
+
+def verify(
+    transcript: Transcript,
+    *,
+    keys: Iterable[StrPath] = (),
+    keylogs: Iterable[StrPath] = (),
+    psks: Mapping[str, bytes] | None = None,
+    issuers: Iterable[Transcript] = (),
+) -> Report:
+    """Decrypt a transcript and check every MAC, signature, Finished and rule.
+
+    `keys`, `keylogs` and `psks` are the command's --key, --keylog and --psk. `issuers` are the
+    transcripts, oldest first, whose sessions this one may resume.
+    """
+    sessions = Sessions()
+    keyring = Keyring(make_keyring(keys, keylogs, psks), sessions)
+    for issuer in issuers:
+        sessions.add(analyse(issuer, keyring).conversation.sessions())
+    return analyse(transcript, keyring).report

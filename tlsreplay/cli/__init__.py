@@ -1,0 +1,68 @@
+"""The command line: one module a command, and each imports what it needs only when it runs."""
+
+import errno
+import gc
+import io
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from tlsreplay.errors import Error, UsageError
+from tlsreplay.report.terminal import safe
+
+_COMMANDS = "verify replay show diff serve connect record regen shim import export".split()  # noqa: SIM905
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = import_module(f"tlsreplay.cli.{'import_' if cmd_name == 'import' else cmd_name}")
+        command: click.Command = module.command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """A command returns its exit code. Errors end here, as one line."""
+        try:
+            code = super().invoke(ctx)
+            sys.stdout.flush()
+        except KeyboardInterrupt:
+            code = 130
+        except Error as error:
+            click.echo(f"tlsreplay: {safe(str(error), lines=True)}", err=True)
+            code = 2 if isinstance(error, UsageError) else 1
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly on a closed pipe
+            place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+            click.echo(safe(f"tlsreplay: {place}{error.strerror or error}"), err=True)
+            code = 2
+        ctx.exit(code or 0)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tlsreplay")
+def cli() -> None:
+    """Record, verify and replay TLS handshakes as text transcripts.
+
+    \b
+    Exit codes:
+      0  all verified, identical, or as recorded
+      1  something failed, is unreadable, diverged or differs
+      2  wrong usage, or a path that cannot be opened
+      3  nothing is wrong, but something could not be checked
+    """
+
+
+def main() -> None:
+    # A run allocates much and leaves few cycles; by default the collector takes a fifth of it.
+    gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    cli(prog_name="tlsreplay")

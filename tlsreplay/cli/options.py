@@ -1,0 +1,91 @@
+"""Options that every command that reads transcripts takes."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from tlsreplay.errors import FormatError, UsageError
+
+if TYPE_CHECKING:
+    from tlsreplay.analysis.batch import Batch
+    from tlsreplay.formats.folders import Found
+    from tlsreplay.keyring.keyring import Keyring
+
+Command = Callable[..., int]
+
+
+class Reading(NamedTuple):
+    keys: tuple[str, ...]
+    keylogs: tuple[str, ...]
+    psks: dict[str, bytes]
+    exclude: tuple[str, ...]
+
+    def keyring(self) -> "Keyring":
+        from tlsreplay.analysis.verify import make_keyring
+
+        try:
+            return make_keyring(self.keys, self.keylogs, self.psks)
+        except FormatError as error:
+            raise UsageError(str(error)) from None
+
+    def batch(self) -> "Batch":
+        from tlsreplay.analysis.batch import Batch
+
+        return Batch(self.keyring())
+
+    def find(self, paths: Iterable[str]) -> "Found":
+        from tlsreplay.formats.folders import find_transcripts
+
+        found = find_transcripts(paths, self.exclude)
+        if not found.paths:
+            skipped = f"{found.skipped} other files skipped"
+            raise UsageError(f"no transcript found in {', '.join(paths)} ({skipped})")
+        return found
+
+
+def _parse_psks(
+    context: click.Context, option: object, values: tuple[str, ...]
+) -> dict[str, bytes]:
+    from tlsreplay.formats.keylog import parse_psk
+
+    try:
+        return dict(map(parse_psk, values))
+    except UsageError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def reading_options(command: Command) -> Command:
+    """Adds --key, --keylog, --psk and --exclude, and passes them on as `reading`."""
+
+    @functools.wraps(command)
+    def wrapper(**given: Any) -> int:
+        reading = Reading(*(given.pop(name) for name in Reading._fields))
+        return command(reading=reading, **given)
+
+    many = functools.partial(click.option, multiple=True)
+    return with_options(
+        wrapper,
+        many(
+            "--key", "keys", metavar="PATH", help="Private keys: PEM, DER, a folder or Go source."
+        ),
+        many("--keylog", "keylogs", metavar="FILE", help="An NSS key log."),
+        many(
+            "--psk", "psks", metavar="IDENTITY:HEX", callback=_parse_psks, help="An external PSK."
+        ),
+        many("--exclude", metavar="GLOB", help="Skip the files or folders that match."),
+    )
+
+
+def exit_code(statuses: Iterable[str], allow_partial: bool = False) -> int:
+    seen = set(statuses)
+    if seen & {"failed", "unreadable", "diverged"}:
+        return 1
+    return 3 if "partial" in seen and not allow_partial else 0

@@ -1,0 +1,59 @@
+import os
+
+import click
+
+from tlsreplay.cli.options import Reading, exit_code, reading_options
+
+
+@click.command("verify")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--allow-partial", is_flag=True, help="Exit 0 if something could not be checked.")
+@click.option("--require-completed", is_flag=True, help="Fail a handshake that did not complete.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each file.")
+@click.option("--junit", metavar="FILE", help="Also write a JUnit XML report.")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="Processes to use.")
+@click.option("--verbose", "-v", is_flag=True, help="Print notes, even for many files.")
+@reading_options
+def command(
+    paths: tuple[str, ...],
+    allow_partial: bool,
+    require_completed: bool,
+    as_json: bool,
+    junit: str | None,
+    jobs: int | None,
+    verbose: bool,
+    reading: Reading,
+) -> int:
+    """Check every MAC, signature, Finished and rule.
+
+    Each PATH is a transcript, a folder of them, or - for standard input.
+    """
+    from tlsreplay.report import verdicts
+
+    found = reading.find(paths)
+    reports = reading.batch().verify(found.paths, jobs)
+    unmet = [
+        report for report in reports if require_completed and verdicts.did_not_complete(report)
+    ]
+    if as_json:
+        from tlsreplay.report import jsonlines
+
+        print(*map(jsonlines.verdict, reports), sep="\n")
+    else:
+        click.echo(
+            "\n".join(verdicts.text(report, verbose or len(reports) == 1) for report in reports)
+        )
+        click.echo(verdicts.summary(reports, found.skipped))
+    for report in unmet:
+        click.echo(verdicts.unmet_line(report), err=True)
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        from tlsreplay.report.ci import annotations
+
+        for line in annotations(reports, require_completed):
+            click.echo(line, err=as_json)
+    if junit:
+        from tlsreplay.formats.store import write_atomically
+        from tlsreplay.report.ci import junit_xml
+
+        write_atomically(junit, [junit_xml(reports, allow_partial, require_completed)])
+    return 1 if unmet else exit_code((report.status for report in reports), allow_partial)

@@ -1,0 +1,1 @@
+"""Sockets and processes: doubles, the relay, regeneration and the openssl stand-in."""
