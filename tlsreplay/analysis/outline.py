@@ -1,0 +1,68 @@
+"""What one side said, in the form that `diff` compares and `show --stable` prints.
+
+Timing decides how two sides interleave and where records end, so an outline holds neither.
+"""
+
+from typing import NamedTuple
+
+from tlsreplay.analysis.reading import Entry
+from tlsreplay.analysis.verify import Report
+from tlsreplay.analysis.view import Field, in_hex, stable, view
+from tlsreplay.sides import CLIENT, Side
+from tlsreplay.wire import messages as m
+from tlsreplay.wire.registry import VERSIONS
+
+
+class Said(NamedTuple):
+    field: Field
+    encrypted: bool
+
+
+class Outline(NamedTuple):
+    messages: list[Said]
+    streams: dict[str, bytes]  # those that are not empty, by name
+    unread: list[Entry]  # what could not be decrypted or decoded
+
+
+def outline(report: Report, sender: Side, strict: bool = False) -> Outline:
+    """If `strict`, fresh values and records stay, and data is messages like any other."""
+    messages: list[Said] = []
+    streams: dict[str, bytearray] = {}
+    unread = []
+    for entry in report.messages:
+        if entry.sender != sender:
+            continue
+        message = entry.message
+        if isinstance(message, m.Unreadable):
+            unread.append(entry)
+        elif isinstance(message, m.ApplicationData | m.Prelude) and not strict:
+            if message.data:
+                streams.setdefault(_stream_name(entry), bytearray()).extend(message.data)
+        else:
+            field = view(message) if strict else stable(view(message))
+            # Only the first record's version is a free choice (RFC 8446 §5.1).
+            framing = _framing(entry) if strict else _framing(entry)[:1]
+            if strict or (sender == CLIENT and not messages):
+                field = field._replace(children=(*field.children, *framing))
+            messages.append(Said(field, bool(entry.epoch)))
+    return Outline(messages, {name: bytes(data) for name, data in streams.items()}, unread)
+
+
+def _stream_name(entry: Entry) -> str:
+    if isinstance(entry.message, m.Prelude):
+        return "text before TLS"
+    return "early data" if entry.epoch == "early" else "application data"
+
+
+def _framing(entry: Entry) -> list[Field]:
+    records = [piece.record.plain for piece in entry.event.pieces]
+    fields = [Field("record_version", "words", VERSIONS.name(records[0].version))]
+    # Sizes would repeat each change of length, so this says only how the message is cut up.
+    cuts = [str(piece.end - piece.start) for piece in entry.event.pieces[:-1]]
+    start = "shares a record" if entry.event.pieces[0].start else "starts a record"
+    layout = f"{start}, split after {' + '.join(cuts)} bytes" if cuts else start
+    fields.append(Field("record_layout", "words", layout))
+    for name in ("nonce", "padding"):
+        if data := b"".join(getattr(record, name) for record in records):
+            fields.append(Field(f"record_{name}", "bytes", in_hex(data), data))
+    return fields
