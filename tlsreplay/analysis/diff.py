@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from tlsreplay.analysis.outline import Outline, Said, outline
+from tlsreplay.analysis.outline import STREAMS, Outline, Said, outline
 from tlsreplay.analysis.verify import Report
 from tlsreplay.analysis.view import Field, quoted, summary
 from tlsreplay.sides import SIDES, Side
@@ -72,11 +72,10 @@ def _messages(sender: Side, old: Outline, new: Outline) -> Iterator[str]:
         if before and after:
             name = after.field.name
             compared[name] += 1
-            changes = list(_children(before.field, after.field, ""))
-            changes = [f": {change}" for change in changes]
+            changes = [f": {change}" for change in _children(before.field, after.field, "")]
         elif said := before or after:
             name = said.field.name
-            if _may_hold(new if before else old, said):
+            if (new if before else old).may_hide(name, said.epoch):
                 continue
             what = f" ({summary(said.field)})" if name == "Alert" else ""
             changes = [f"{what} {'removed' if before else 'added'}"]
@@ -90,14 +89,6 @@ def _messages(sender: Side, old: Outline, new: Outline) -> Iterator[str]:
             more = f" and {len(numbers) - _LISTED} more" if len(numbers) > _LISTED else ""
             subject += " " + ", ".join(f"#{number}" for number in numbers[:_LISTED]) + more
         yield subject + change
-
-
-def _may_hold(other: Outline, said: Said) -> bool:
-    """Whether a message that seems to be missing may be among those that could not be read."""
-    return any(
-        said.encrypted if entry.is_hidden else entry.name.split(".")[0] == said.field.name
-        for entry in other.unread
-    )
 
 
 def _aligned(old: list[Said], new: list[Said]) -> Iterator[tuple[Said | None, Said | None]]:
@@ -127,10 +118,9 @@ def _runs(
 
 
 def _streams(sender: Side, old: Outline, new: Outline) -> Iterator[str]:
-    hidden = {entry.epoch == "early" for entry in (*old.unread, *new.unread) if entry.is_hidden}
-    for name in dict.fromkeys((*old.streams, *new.streams)):
+    for name, epoch in STREAMS.items():
         before, after = old.streams.get(name, b""), new.streams.get(name, b"")
-        if before == after or (name.endswith("data") and (name == "early data") in hidden):
+        if before == after or old.may_hide(name, epoch) or new.may_hide(name, epoch):
             continue
         if before and after:
             yield f"{sender} {name}: {_bytes_change(before, after, text=True)}"
@@ -163,7 +153,7 @@ def _fields(old: Field, new: Field, path: str) -> Iterator[str]:
         if old.text == new.text and isinstance(old.value, bytes) and isinstance(new.value, bytes):
             yield f"{path}: {_bytes_change(old.value, new.value, old.kind == 'text')}"
         else:
-            yield f"{path} {summary(old, _LISTED)} -> {summary(new, _LISTED)}"
+            yield f"{path}: {summary(old, _LISTED)} -> {summary(new, _LISTED)}"
 
 
 def _children(old: Field, new: Field, path: str) -> Iterator[str]:
@@ -185,23 +175,19 @@ def _items(old: Field, new: Field, path: str) -> Iterator[str]:
     gone = [item for key, item in before.items() if key not in after]
     come = [item for key, item in after.items() if key not in before]
     if any(item.name for item in (*gone, *come)):
-        for items, verb in ((come, "added"), (gone, "removed")):
-            yield from (f"{_item_path(path, item)} {verb}" for item in items)
+        yield from (f"{_item_path(path, item)} added" for item in come)
+        yield from (f"{_item_path(path, item)} removed" for item in gone)
     elif len(gone) == len(come) == 1 and old.children.index(gone[0]) == new.children.index(come[0]):
-        yield from _item(gone[0], come[0], path)
+        yield from _fields(gone[0], come[0], path)
     else:
         for items, verb in ((come, "added"), (gone, "removed")):
             if items:
                 yield f"{path}: {summary(Field('', 'list', children=tuple(items)))} {verb}"
     common = [key for key in before if key in after]
     for key in common:
-        yield from _item(before[key], after[key], _item_path(path, before[key]))
+        yield from _fields(before[key], after[key], _item_path(path, before[key]))
     if common != [key for key in after if key in before]:
         yield f"{path} reordered"
-
-
-def _item(old: Field, new: Field, path: str) -> Iterator[str]:
-    return _fields(old, new, path) if old != new else iter(())
 
 
 def _keyed(items: Field) -> dict[tuple[str, int], Field]:
@@ -210,8 +196,6 @@ def _keyed(items: Field) -> dict[tuple[str, int], Field]:
     keyed = {}
     for item in items.children:
         key = item.name or (item.children[0] if item.kind == "struct" else item).text
-        if item.kind == "struct" and not item.name and len(items.children) == 1:
-            key = key if item.children[0].kind == "number" else ""
         seen[key] += 1
         keyed[key, seen[key]] = item
     return keyed

@@ -12,16 +12,24 @@ from tlsreplay.sides import CLIENT, Side
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import VERSIONS
 
+# The data that is compared as a whole, and the epoch that it travels in.
+STREAMS = {"text before TLS": "", "early data": "early", "application data": "application"}
+
 
 class Said(NamedTuple):
     field: Field
-    encrypted: bool
+    epoch: str
 
 
 class Outline(NamedTuple):
     messages: list[Said]
     streams: dict[str, bytes]  # those that are not empty, by name
     unread: list[Entry]  # what could not be decrypted or decoded
+    unread_kinds: set[str]  # of those: "early", "encrypted", or the name of a message
+
+    def may_hide(self, name: str, epoch: str) -> bool:
+        """Whether something that seems to be missing may be among what could not be read."""
+        return name in self.unread_kinds or _keys(epoch) in self.unread_kinds
 
 
 def outline(report: Report, sender: Side, strict: bool = False) -> Outline:
@@ -41,11 +49,17 @@ def outline(report: Report, sender: Side, strict: bool = False) -> Outline:
         else:
             field = view(message) if strict else stable(view(message))
             # Only the first record's version is a free choice (RFC 8446 §5.1).
-            framing = _framing(entry) if strict else _framing(entry)[:1]
             if strict or (sender == CLIENT and not messages):
+                framing = _framing(entry)[: None if strict else 1]
                 field = field._replace(children=(*field.children, *framing))
-            messages.append(Said(field, bool(entry.epoch)))
-    return Outline(messages, {name: bytes(data) for name, data in streams.items()}, unread)
+            messages.append(Said(field, entry.epoch))
+    kinds = {_keys(e.epoch) if e.is_hidden else e.name.partition(".")[0] for e in unread}
+    return Outline(messages, {name: bytes(data) for name, data in streams.items()}, unread, kinds)
+
+
+def _keys(epoch: str) -> str:
+    """Once a handshake record stays closed, so does the change of keys after it."""
+    return epoch if epoch in ("", "early") else "encrypted"
 
 
 def _stream_name(entry: Entry) -> str:

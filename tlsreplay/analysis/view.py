@@ -39,7 +39,7 @@ class Field(NamedTuple):
 
 
 def view(message: m.Message) -> Field:
-    root = _field(message.layout(), False, "")
+    root = field_of(message.layout())
     return _decompressed(root, message) if isinstance(message, m.CompressedCertificate) else root
 
 
@@ -91,12 +91,12 @@ def _says_nothing(field: Field) -> bool:
     return field.kind == "list" and not field.children
 
 
-def _field(node: Node, fresh: bool, parent: str) -> Field:
+def field_of(node: Node, fresh: bool = False, parent: str = "") -> Field:
     name = "" if node.name.isdigit() else node.name
     fresh = fresh or node.fresh or name in _DRIFTING
     field = Field(name, node.form, fresh=fresh, start=node.start, end=node.end)
     if node.form in ("struct", "list"):
-        return field._replace(children=tuple(_field(c, fresh, name) for c in node.children))
+        return field._replace(children=tuple(field_of(c, fresh, name) for c in node.children))
     field = field._replace(value=node.value)
     if node.form == "certificate":
         return _certificate(field, node.value)

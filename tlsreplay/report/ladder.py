@@ -12,13 +12,13 @@ from tlsreplay.analysis.verify import Report
 from tlsreplay.analysis.view import Field, quoted, summary, view
 from tlsreplay.report import verdicts
 from tlsreplay.report.terminal import paint, safe, status_word
-from tlsreplay.sides import CLIENT, SERVER
+from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import messages as m
 
 _ARROWS = {CLIENT: ("client --> server", "cyan"), SERVER: ("client <-- server", "magenta")}
-_MARGIN = " " * 9
+MARGIN = " " * 9
 _WIDTH = 100
-_BRIEF_ITEMS, _BRIEF_RUNGS = 6, 60
+_BRIEF_ITEMS, _BRIEF_RUNGS, _BRIEF_LINES = 6, 60, 40
 _DATA_LINES = {False: 4, True: 24}  # by `detail`
 
 
@@ -33,7 +33,7 @@ def ladder(report: Report, *, detail: bool = False, colour: bool = False) -> str
             skipped += len(rung)
             continue
         if skipped:
-            lines.append(f"{_MARGIN}... {verdicts.counted(skipped, 'more message')}")
+            lines.append(f"{MARGIN}... {verdicts.counted(skipped, 'more message')}")
             skipped = 0
         lines += _rung_lines(rung, detail)
         lines += (_finding_line(found.finding) for found in findings)
@@ -43,50 +43,35 @@ def ladder(report: Report, *, detail: bool = False, colour: bool = False) -> str
     return text if colour else click.unstyle(text)
 
 
-def field_lines(fields: Sequence[Field], detail: bool, indent: str = _MARGIN) -> Iterator[str]:
+def field_lines(fields: Sequence[Field], detail: bool, indent: str = MARGIN) -> Iterator[str]:
+    deeper = indent + "  "
     for field in fields:
-        if not detail and field.fresh and not field.name.startswith("GREASE") and not _told(field):
-            continue
+        children = field.children
         if field.kind == "certificate":
             yield from _line(indent, "certificate", summary(field))
-            words = [c for c in field.children if c.name not in ("subject", "key")]
-            yield from field_lines(words if detail else [], detail, indent + "  ")
-        elif field.kind == "list" and (field.name == "extensions" or _has_parts(field, detail)):
-            if field.children and field.name != "extensions" and not _has_certificate(field):
-                yield from _line(indent, field.name, "")
-                yield from field_lines(field.children, detail, indent + "  ")
-            else:
-                yield from _extensions_or_chain(field, detail, indent)
-        elif field.kind == "struct" and not field.name:
-            yield from field_lines(field.children, detail, indent)
-        elif field.kind == "struct" and detail:
-            yield from _line(indent, field.name, "")
-            yield from field_lines(field.children, detail, indent + "  ")
-        elif detail or field.value != b"":
+            words = [child for child in children if child.name not in ("subject", "key")]
+            yield from field_lines(words if detail else [], detail, deeper)
+        elif not detail and _is_bare(field):
+            continue
+        elif field.name == "extensions":
+            bare = [child.name for child in children if not detail and _is_bare(child)]
+            yield from _line(indent, field.name, ", ".join(bare)) if children else ()
+            yield from field_lines(children, detail, deeper)
+        elif any(inner.kind == "certificate" for inner in field.walk()):
+            yield from field_lines(children, detail, indent)
+        elif detail and any(part.kind == "struct" for part in (field, *children)):
+            yield from _line(indent, field.name, "") if field.name else ()
+            yield from field_lines(children, detail, deeper if field.name else indent)
+        else:
             yield from _line(indent, field.name, summary(field, None if detail else _BRIEF_ITEMS))
 
 
-def _told(field: Field) -> bool:
-    return field.kind == "certificate"
+def arrow(sender: Side | None) -> str:
+    return paint(*_ARROWS[sender]) if sender else "sender not known "
 
 
-def _has_certificate(field: Field) -> bool:
-    return any(inner.kind == "certificate" for inner in field.walk())
-
-
-def _has_parts(field: Field, detail: bool) -> bool:
-    """Whether a list's items need lines of their own."""
-    return _has_certificate(field) or (detail and any(c.kind == "struct" for c in field.children))
-
-
-def _extensions_or_chain(field: Field, detail: bool, indent: str) -> Iterator[str]:
-    if field.name != "extensions":
-        yield from field_lines(field.children, detail, indent)
-    elif field.children:
-        flags = [] if detail else [c for c in field.children if c.fresh or c.value == b""]
-        yield from _line(indent, field.name, ", ".join(flag.name for flag in flags))
-        rest = [child for child in field.children if detail or child not in flags]
-        yield from field_lines(rest, detail, indent + "  ")
+def _is_bare(field: Field) -> bool:
+    return field.fresh or field.value == b""
 
 
 def _line(indent: str, name: str, value: str) -> Iterator[str]:
@@ -137,8 +122,9 @@ def _rung_lines(rung: list[Entry], detail: bool) -> Iterator[str]:
         remarks.append(paint(summary(view(message)), "red" if message.fatal else None))
     elif not isinstance(message, m.ChangeCipherSpec):
         below = list(field_lines(view(message).children, detail))
-    arrow, colour = _ARROWS[entry.sender]
-    parts = [paint(f"{entry.line:5}", dim=True), paint(arrow, colour), paint(entry.name, bold=True)]
+        if not detail and len(below) > _BRIEF_LINES:
+            below[_BRIEF_LINES:] = [f"{MARGIN}... and more"]
+    parts = [paint(f"{entry.line:5}", dim=True), arrow(entry.sender), paint(entry.name, bold=True)]
     if remarks:
         parts.append(", ".join(remarks))
     if entry.epoch and not entry.is_hidden:
@@ -155,12 +141,12 @@ def _data_lines(data: bytes, most: int) -> Iterator[str]:
             return
         line = data[position : position + _WIDTH - 20]
         line = line[: line.find(b"\n") + 1 or None]
-        while len(quoted(line)) > _WIDTH - len(_MARGIN):
+        while len(quoted(line)) > _WIDTH - len(MARGIN):
             line = line[:-1]
         position += len(line)
-        yield _MARGIN + safe(quoted(line))
+        yield MARGIN + safe(quoted(line))
     if position < len(data):
-        yield f"{_MARGIN}... {verdicts.counted(len(data) - position, 'more byte')}"
+        yield f"{MARGIN}... {verdicts.counted(len(data) - position, 'more byte')}"
 
 
 def _finding_line(finding: Finding) -> str:
