@@ -5,6 +5,7 @@ MIB = 1 << 20
 FILE_BYTES = 256 * MIB
 LINE_BYTES = 64 * 1024
 REPEATED_BYTES = 32 * MIB  # what the `*` lines of one file may stand for
+CONNECTION_BYTES = 48 * MIB  # from a live peer; more would not fit in a file
 FLOWS = 200_000
 MESSAGES = 200_000  # records and messages, each, in one conversation
 MESSAGE_BYTES = MIB
@@ -14,3 +15,11 @@ DH_BITS = 8_192
 RSA_BITS = 16_384
 RSA_EXPONENT_BITS = 64
 KEYLOG_CANDIDATES = 10_000  # secrets with one label and one client random
+
+# Captures
+CAPTURE_BLOCK_BYTES = 64 * MIB  # one pcapng block
+CONNECTION_BYTES = 48 * MIB  # of one connection; the hex dump of more would pass FILE_BYTES
+PRELUDE_BYTES = 128 * 1024  # how far into a connection a ClientHello is looked for
+UNDECIDED_BYTES = MIB  # the same, while the connection's first bytes may yet arrive
+SILENT_CONNECTIONS = 20_000  # open connections that have carried no data, as in a port scan
+FRAGMENTED_PACKETS = 1_024  # IP packets that wait for a fragment

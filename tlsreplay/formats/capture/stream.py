@@ -1,0 +1,106 @@
+"""One direction of a TCP connection.
+
+Pieces are kept as they come and only put in order when asked for, so the result cannot depend on
+the order of the packets. A position is a sequence number that does not wrap.
+"""
+
+from operator import attrgetter
+from typing import NamedTuple
+
+_HALF, _MASK = 1 << 31, (1 << 32) - 1
+_by_position = attrgetter("position")
+
+
+class Piece(NamedTuple):
+    position: int
+    number: int  # of its packet
+    data: bytes
+    missing: int  # bytes after `data` that the capture cut off
+    heard: int | None  # how far its sender had got in the other stream; None if nowhere
+
+
+class Damage(NamedTuple):
+    number: int  # of the packet that shows it
+    text: str
+
+
+class Stream:
+    __slots__ = ("fin", "high", "low", "pieces", "seen", "syn", "witness")
+
+    def __init__(self) -> None:
+        self.pieces: list[Piece] = []
+        self.syn: int | None = None  # the position of the first byte
+        self.fin: int | None = None  # the position after the last byte
+        # The positions that any packet has named, in its sequence number or its ACK:
+        self.seen = False
+        self.low = self.high = 0
+        self.witness = 0  # the packet that named `high`
+
+    @property
+    def start(self) -> int:
+        return self.low if self.syn is None else self.syn
+
+    @property
+    def end(self) -> int:
+        if self.fin is not None:
+            return self.fin
+        sent = max((p.position + len(p.data) + p.missing for p in self.pieces), default=self.start)
+        # One position more than was sent may be a FIN that the capture lacks.
+        return self.high if self.high > sent + 1 else sent
+
+    @property
+    def has_gap(self) -> bool:
+        reached = self.start
+        for position, _, data, _, _ in sorted(self.pieces, key=_by_position):
+            if position > reached:
+                return True
+            reached = max(reached, position + len(data))
+        return reached < self.end
+
+    def position(self, seq: int) -> int:
+        return self.high + ((seq - self.high + _HALF) & _MASK) - _HALF
+
+    def distance(self, position: int) -> int:
+        """How far a position is from all that is known of this stream."""
+        if position > self.high:
+            return position - self.high if self.seen else 0
+        return self.low - position if position < self.low and self.seen else 0
+
+    def mention(self, start: int, end: int, number: int) -> None:
+        if not self.seen:
+            self.seen, self.low, self.high, self.witness = True, start, end, number
+        if start < self.low:
+            self.low = start
+        if end > self.high:
+            self.high, self.witness = end, number
+
+    def assemble(self, sender: str) -> tuple[bytes, Damage | None]:
+        """The bytes up to the first that is missing or in doubt, and what is wrong there."""
+        data, start = bytearray(), self.start
+        self.pieces.sort(key=_by_position)
+        for position, number, part, _, _ in self.pieces:
+            offset = position - start
+            if offset == len(data):
+                data += part
+                continue
+            if offset > len(data):
+                return bytes(data), self._gap(sender, len(data), offset - len(data), number)
+            if offset < 0:
+                part, offset = part[-offset:], 0
+            known = data[offset : offset + len(part)]
+            # A keep-alive repeats the last position with any byte (RFC 9293 §3.8.4).
+            if len(part) > 1 and not part.startswith(known):
+                offset += next(i for i, byte in enumerate(known) if byte != part[i])
+                text = f"it disagrees with another packet about byte {offset} from {sender}"
+                return bytes(data[:offset]), Damage(number, text)
+            data += part[len(known) :]
+        if (lost := self.end - start - len(data)) > 0:
+            return bytes(data), self._gap(sender, len(data), lost, self.witness)
+        return bytes(data), None
+
+    def _gap(self, sender: str, offset: int, size: int, number: int) -> Damage:
+        what = f"{size} byte{'s' * (size != 1)} from {sender} at offset {offset}"
+        for position, cut_number, data, missing, _ in self.pieces:
+            if 0 <= self.start + offset - position - len(data) < missing:
+                return Damage(cut_number, f"the frame is cut, and the capture lacks {what}")
+        return Damage(number, f"it shows a gap: the capture lacks {what}")
