@@ -1,0 +1,177 @@
+"""Captures made from scratch, without the code under test, and real TLS to put in them."""
+
+import datetime
+import gzip
+import io
+import ssl
+import struct
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tlsreplay import Transcript
+from tlsreplay.analysis.captures.scan import Scan
+from tlsreplay.analysis.captures.secrets import KeyLogIndex
+from tlsreplay.analysis.captures.selection import Selection
+from tlsreplay.formats.capture.files import read_capture
+from tlsreplay.formats.keylog import read_keylog
+
+FIN, SYN, RST, ACK = 1, 2, 4, 16
+CLIENT_END, SERVER_END = ("10.0.0.1", 50000), ("10.0.0.2", 8443)
+PEER = {"client": "server", "server": "client"}
+SMTP = [("server", b"220 mail\r\n"), ("client", b"STARTTLS\r\n"), ("server", b"220 go ahead\r\n")]
+
+
+class Peers:
+    """Python's `ssl` on both sides, in memory."""
+
+    def __init__(self, folder, version=ssl.TLSVersion.TLSv1_3, key=None, ciphers=None):
+        key = key or ec.generate_private_key(ec.SECP256R1())
+        name, now = x509.Name.from_rfc4514_string("CN=test"), datetime.datetime.now(datetime.UTC)
+        builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now)
+        pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+        self.pem, self.keylog = folder / f"{version.name}.pem", folder / f"{version.name}.log"
+        self.pem.write_bytes(
+            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
+            + builder.sign(key, hashes.SHA256()).public_bytes(pem)
+        )
+        self.client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self.client.check_hostname, self.client.verify_mode = False, ssl.CERT_NONE
+        self.client.maximum_version, self.client.keylog_filename = version, self.keylog
+        self.server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.server.load_cert_chain(self.pem)
+        if ciphers:
+            self.client.set_ciphers(ciphers)
+            self.server.set_ciphers(ciphers)
+        self.session = None
+
+    def talk(self, name="example.com", reply=b"pong" * 500, prelude=(), resume=False):
+        inbox, outbox = {side: ssl.MemoryBIO() for side in PEER}, ssl.MemoryBIO()
+        session = self.session if resume else None
+        sides = {
+            "client": self.client.wrap_bio(inbox["client"], outbox, False, name, session),
+            "server": self.server.wrap_bio(inbox["server"], outbox, True),
+        }
+        chunks, logged = list(prelude), len(read_keylog(self.keylog))
+
+        def step(side, action, *arguments):
+            with suppress(ssl.SSLWantReadError):
+                getattr(sides[side], action)(*arguments)
+            chunks.append((side, outbox.read()))
+            inbox[PEER[side]].write(chunks[-1][1])
+
+        for side in [*PEER] * 3:
+            step(side, "do_handshake")
+        step("client", "write", b"ping")
+        step("server", "read")
+        step("server", "write", reply)
+        while inbox["client"].pending:
+            step("client", "read", 1 << 16)
+        self.session = sides["client"].session
+        for side in [*PEER] * 2:
+            step(side, "unwrap")
+        return Transcript.from_chunks(chunks, read_keylog(self.keylog)[logged:])
+
+
+class Packet(NamedTuple):
+    source: tuple[str, int]
+    destination: tuple[str, int]
+    seq: int
+    ack: int
+    flags: int
+    data: bytes = b""
+
+    def tcp(self):
+        numbers = self.seq % 2**32, self.ack % 2**32
+        ports = self.source[1], self.destination[1]
+        return struct.pack("!HHIIBBH4x", *ports, *numbers, 0x50, self.flags, 65535) + self.data
+
+    def ip(self, payload=None, protocol=6, fragment=0, length=None):
+        payload = self.tcp() if payload is None else payload
+        hosts = ip_address(self.source[0]).packed + ip_address(self.destination[0]).packed
+        if len(hosts) == 32:
+            length = len(payload) if length is None else length
+            return struct.pack("!IHBB", 6 << 28, length, protocol, 64) + hosts + payload
+        length = 20 + len(payload) if length is None else length
+        header = struct.pack("!BxHHHBB2x", 0x45, length, self.seq % 2**16, fragment, 64, protocol)
+        return header + hosts + payload
+
+
+def chunks_of(transcript):
+    return [(flow.sender, flow.data) for flow in transcript.flows]
+
+
+def packets(chunks, client=CLIENT_END, server=SERVER_END, starts=(1000, 900_000), mss=500):
+    """A whole connection: three packets, the data, and three packets."""
+    ends, seq = {"client": client, "server": server}, dict(zip(PEER, starts, strict=True))
+
+    def send(side, flags, data=b""):
+        ack = seq[PEER[side]] if flags & ACK else 0
+        packet = Packet(ends[side], ends[PEER[side]], seq[side], ack, flags, data)
+        seq[side] += len(data) + bool(flags & (SYN | FIN))
+        return packet
+
+    sent = [send("client", SYN), send("server", SYN | ACK), send("client", ACK)]
+    for side, data in chunks:
+        sent += [send(side, ACK, data[at : at + mss]) for at in range(0, len(data), mss)]
+    return [*sent, send("client", FIN | ACK), send("server", FIN | ACK), send("client", ACK)]
+
+
+def ethernet(packet):
+    ip = packet.ip() if isinstance(packet, Packet) else packet
+    return (bytes(12) + (b"\x08\0" if ip[0] >> 4 == 4 else b"\x86\xdd") + ip).ljust(60, b"\xaa")
+
+
+def _frames(items):
+    return [ethernet(item) if isinstance(item, Packet) else item for item in items]
+
+
+def pcap(items, link=1, order="<", magic=0xA1B2C3D4, snap=262144):
+    """Of frames, or of packets to put in Ethernet frames."""
+    records = (
+        struct.pack(f"{order}8xII", len(frame[:snap]), len(frame)) + frame[:snap]
+        for frame in _frames(items)
+    )
+    return struct.pack(f"{order}IHH8xII", magic, 2, 4, snap, link) + b"".join(records)
+
+
+def block(kind, body, order="<"):
+    body += bytes(-len(body) % 4)
+    size = struct.pack(f"{order}I", len(body) + 12)
+    return struct.pack(f"{order}I", kind) + size + body + size
+
+
+def pcapng(items, link=1, order="<"):
+    blocks = [
+        block(0x0A0D0D0A, struct.pack(f"{order}IHHq", 0x1A2B3C4D, 1, 0, -1), order),
+        block(1, struct.pack(f"{order}H6x", link), order),
+    ]
+    for frame in _frames(items):
+        blocks.append(block(6, struct.pack(f"{order}12xII", len(frame), len(frame)) + frame, order))
+    return b"".join(blocks)
+
+
+def secrets_block(text, kind=0x544C534B):
+    return block(10, struct.pack("<II", kind, len(text)) + text.encode())
+
+
+def gzipped(data):
+    return gzip.compress(data, mtime=0)
+
+
+def scan(capture, selection=None):
+    result = Scan(selection or Selection(), KeyLogIndex(), io.BytesIO())
+    result.read(read_capture(io.BufferedReader(io.BytesIO(capture)), "capture"))
+    return result
+
+
+def whole(capture):
+    """The flows of each TLS connection of a capture in which nothing is amiss."""
+    result = scan(capture)
+    assert result.remarks == []
+    assert [remark for found in result for remark in found.remarks] == []
+    return [found.flows for found in result]

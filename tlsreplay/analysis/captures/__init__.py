@@ -1,0 +1,1 @@
+"""The part of importing and exporting captures that needs to know TLS."""

@@ -1,0 +1,16 @@
+"""The reading options of import and export, which copy key log lines as well as use them."""
+
+from tlsreplay.analysis.captures.secrets import KeyLogIndex
+from tlsreplay.cli.options import Reading
+from tlsreplay.errors import FormatError, UsageError
+from tlsreplay.formats.keylog import read_keylog
+from tlsreplay.keyring.keyring import Keyring
+
+
+def given_secrets(reading: Reading) -> tuple[KeyLogIndex, Keyring]:
+    """The key logs' lines, and a keyring of all else. Each file is read once: it may be a pipe."""
+    try:
+        lines = KeyLogIndex(entry for path in reading.keylogs for entry in read_keylog(path))
+    except FormatError as error:
+        raise UsageError(str(error)) from None
+    return lines, reading._replace(keylogs=()).keyring()
