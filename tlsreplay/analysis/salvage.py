@@ -107,7 +107,8 @@ class _Reading:
         return bool(self.chosen and self.chosen.version == registry.TLS13)
 
     def _whole(self, record: _Record, name: str) -> Salvaged:
-        return self._found(record, record.start, name, record.size, len(record.body))
+        at = record.start + HEADER_BYTES
+        return self._found(record, at, name, record.size, len(record.body))
 
     def _found(self, record: _Record, at: int, name: str, size: int, present: int) -> Salvaged:
         version = registry.VERSIONS.name(record.version)
@@ -186,6 +187,8 @@ def _is_clear(record: _Record) -> bool:
         return record.size == 1 and body == b"\1"
     if record.content_type == ALERT:
         return record.size == len(body) == 2 and body[0] in registry.ALERT_LEVELS.names
+    if body[:1] == b"\0" and record.size != _MESSAGE_HEADER:
+        return False  # no HelloRequest, but an explicit nonce that counts from zero
     known = record.content_type == HANDSHAKE and bool(body) and body[0] in HANDSHAKE_TYPES.names
     return known and body[1:2] in (b"", b"\0")  # hardly a message reaches 64 KiB
 
