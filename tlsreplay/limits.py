@@ -18,7 +18,6 @@ KEYLOG_CANDIDATES = 10_000  # secrets with one label and one client random
 
 # Captures
 CAPTURE_BLOCK_BYTES = 64 * MIB  # one pcapng block
-CONNECTION_BYTES = 48 * MIB  # of one connection; the hex dump of more would pass FILE_BYTES
 PRELUDE_BYTES = 128 * 1024  # how far into a connection a ClientHello is looked for
 UNDECIDED_BYTES = MIB  # the same, while the connection's first bytes may yet arrive
 SILENT_CONNECTIONS = 20_000  # open connections that have carried no data, as in a port scan

@@ -162,6 +162,11 @@ def test_file_names(name, host):
     assert file_stem(name, b"\n\0\0\1\0\7", b"\n\0\0\2\1\xbb", False) == f"{host}-443-7"
 
 
+def test_the_file_name_of_an_ipv6_server():
+    end = bytes(15) + b"\1\1\xbb"
+    assert file_stem(None, end, end, True) == "ipv6_1-443-443-damaged"
+
+
 def test_a_different_file_is_never_overwritten(import_, out, one):
     out.mkdir()
     (out / NAME).write_text("mine")

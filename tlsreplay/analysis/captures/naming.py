@@ -20,8 +20,10 @@ _WRITERS = 4
 
 def file_stem(server_name: bytes | None, client: bytes, server: bytes, damaged: bool) -> str:
     """HOST-PORT-CLIENTPORT, whatever else the capture holds and whichever filter is used."""
-    host = _plain((server_name or b"").decode("latin-1")) or _plain(host_of(server))
-    return f"{host or 'host'}-{port_of(server)}-{port_of(client)}{'-damaged' if damaged else ''}"
+    address = host_of(server)
+    host = _plain((server_name or b"").decode("latin-1"))
+    host = host or _plain(f"ipv6:{address}" if ":" in address else address)
+    return f"{host}-{port_of(server)}-{port_of(client)}{'-damaged' if damaged else ''}"
 
 
 def _plain(text: str) -> str:

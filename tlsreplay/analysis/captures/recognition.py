@@ -14,6 +14,7 @@ Flows = Sequence[tuple[int, bytes]]  # each with its sender, 0 or 1
 
 _RECORD = re.compile(rb"[\x14-\x17]\x03[\x00-\x04][\x00-\x48]")
 _ALERT = re.compile(rb"\x15\x03[\x00-\x04]\x00\x02[\x01\x02]")
+_TRIES = 16  # each costs a pass over the connection
 
 
 class Opening(NamedTuple):
@@ -35,7 +36,7 @@ def starts_a_record(data: bytes) -> bool:
 
 
 def find_opening(flows: Flows) -> Opening | None:
-    room = limits.PRELUDE_BYTES
+    room, tries = limits.PRELUDE_BYTES, _TRIES
     for index, (sender, data) in enumerate(flows):
         offset = prelude.find_hello(data[:room])
         if offset is not None:
@@ -43,9 +44,10 @@ def find_opening(flows: Flows) -> Opening | None:
             # Other protocols hold these few bytes by chance, but hardly as a flow's first.
             if hello or (offset == 0 and starts_a_record(data)):
                 return Opening(sender, hello, index, offset)
+            tries -= 1
         if index == 1 and _ALERT.match(data) and not starts_a_record(flows[0][1]):
             return Opening(1 - sender, None, index, 0)  # a TLS server refuses something else
-        if (room := room - len(data)) <= 0:
+        if (room := room - len(data)) <= 0 or not tries:
             break
     return None
 

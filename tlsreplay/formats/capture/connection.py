@@ -25,7 +25,7 @@ class Connection:
         self.number = first.number
         self.ends = first.source, first.destination
         self.streams = Stream(), Stream()
-        self.held = 0  # bytes of data
+        self.held = 0  # bytes of data, as they were sent
         self.closed = False  # by both FINs or a reset; packets may still be on their way
         self.released = False  # its data is no longer kept
         self.faults: list[Damage] = []  # what cut it short from outside
@@ -87,7 +87,7 @@ class Connection:
             self.closed = self.closed or peer.fin is not None
         if end > start and not self.released:
             own.pieces.append(Piece(start, number, data, missing, heard))
-            self.held += len(data) or 1
+            self.held += end - start
 
     def payloads(self) -> Iterator[bytes]:
         """The data of each segment, also of those beyond a gap."""
