@@ -24,7 +24,10 @@ def read_private_keys(path: StrPath) -> list[Any]:
     if os.path.isdir(path):
         files = sorted(os.path.join(root, n) for root, _, names in os.walk(path) for n in names)
         files = [file for file in files if os.path.isfile(file)]
-    contents = [read_file(file) for file in files]
+    return private_keys_in([read_file(file) for file in files], path)
+
+
+def private_keys_in(contents: list[bytes], path: StrPath) -> list[Any]:
     if keys := [key for content in contents for key in _keys_in(content)]:
         return keys
     if any(b"ENCRYPTED" in content for content in contents):

@@ -71,5 +71,10 @@ class Sessions(Source):
                 self.latest = session
         return changed
 
+    def all(self) -> list[Session]:
+        """The latest last, so that adding them elsewhere keeps it so."""
+        every = (session for same in list(self.known.values()) for session in same)
+        return sorted(every, key=lambda session: session == self.latest)
+
     def sessions(self, identity: bytes) -> Iterable[Session]:
         return list(self.known.get(identity, ()))

@@ -58,7 +58,7 @@ class Conversation:
 
     def sending_epoch(self, sender: Side, message: m.Message) -> Epoch | None:
         """The keys under which a message would now be sent."""
-        if isinstance(message, m.ChangeCipherSpec) and not self.handshake.previous:
+        if isinstance(message, m.ChangeCipherSpec) and self.handshake.is_tls13:
             return None
         early = self.keys.early if sender == CLIENT else None
         if early and isinstance(message, m.ApplicationData | m.EndOfEarlyData):
@@ -80,6 +80,11 @@ class Conversation:
         if rule := self._asides(kind).get(kind):
             return rule(self.handshake, sender)
         return self._opens_round(sender, kind) or self.cursor.admits(sender, kind)
+
+    def prepare(self, sender: Side, message: m.Message) -> None:
+        """Start the renegotiation that a ClientHello will open, so that it can be filled in."""
+        if isinstance(message, m.ClientHello) and self._opens_round(sender, m.ClientHello):
+            self._open_round(message)
 
     def accept(
         self, sender: Side, message: m.Message, raw: bytes, early: bool = False

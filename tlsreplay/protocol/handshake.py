@@ -13,7 +13,7 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, prefixed
 from tlsreplay.wire.extensions import Extensible
 from tlsreplay.wire.records import MAX_PLAINTEXT
-from tlsreplay.wire.registry import EMPTY_RENEGOTIATION_INFO_SCSV, SIGNATURE_SCHEMES, TLS13
+from tlsreplay.wire.registry import SIGNATURE_SCHEMES, TLS13
 
 M = TypeVar("M", bound=m.Message)
 
@@ -97,14 +97,6 @@ class Handshake:
     @property
     def early_data_accepted(self) -> bool:
         return self.is_tls13 and self.answers.has("early_data")
-
-    def offers(self, name: str) -> bool:
-        """Whether the client lets the server answer with an extension (RFC 5746 §3.3)."""
-        hello = self.client_hello
-        by_suite = name == "renegotiation_info" and (
-            EMPTY_RENEGOTIATION_INFO_SCSV in hello.cipher_suites
-        )
-        return by_suite or hello.has(name)
 
     def offered_schemes(self, signer: Side) -> tuple[int, ...]:
         if signer == SERVER:

@@ -21,6 +21,7 @@ from tlsreplay.wire.registry import (
     GROUPS,
     PSK_DHE_KE,
     PSK_KE,
+    TLS11,
     TLS12,
     TLS13,
     VERSIONS,
@@ -188,7 +189,7 @@ def answers(h: Handshake, message: Extensible, place: str) -> Problems:
     hello = h.client_hello
     for extension in message.all_extensions:
         name = extension.name
-        if not h.offers(name) if name.isidentifier() else not _has_type(hello, extension.type):
+        if not hello.offers(name):
             yield illegal(f"extensions.{name}", "was not offered", "unsupported_extension")
         elif not ext.belongs_in(extension.type, place) or is_grease(extension.type):
             yield illegal(f"extensions.{name}", "does not belong in this message")
@@ -202,19 +203,16 @@ def answers(h: Handshake, message: Extensible, place: str) -> Problems:
         yield illegal("extensions.max_fragment_length", "is not the length that was asked for")
 
 
-def _has_type(message: Extensible, code: int) -> bool:
-    return any(extension.type == code for extension in message.all_extensions)
+def reveals_downgrade(offer: m.ClientHello, version: int, random: bytes) -> bool:
+    """RFC 8446 §4.1.3. A TLS 1.2 client knows only the sentinel for versions below its own."""
+    highest = max((v for v in offer.versions if v in VERSIONS.names), default=0)
+    known = [downgrade_sentinel(below) for below in (TLS11, TLS12) if below < highest]
+    return version < highest and random[24:] in known
 
 
 def _older_server_hello(h: Handshake, hello: m.ServerHello) -> Problems:
-    highest = max((v for v in h.client_hello.versions if v in VERSIONS.names), default=0)
-    # A TLS 1.2 client knows only the sentinel for versions below its own (RFC 8446 §4.1.3).
-    if hello.version < highest and hello.random[24:] in {
-        TLS13: (DOWNGRADE + b"\0", DOWNGRADE + b"\1"),
-        TLS12: (DOWNGRADE + b"\0",),
-    }.get(highest, ()):
-        text = f"ends in the downgrade sentinel, though the client offered {VERSIONS.name(highest)}"
-        yield illegal("random", text)
+    if reveals_downgrade(h.client_hello, hello.version, hello.random):
+        yield illegal("random", "ends in the downgrade sentinel, though the client offered more")
     for name in ("key_share", "pre_shared_key"):
         if hello.has(name):
             yield illegal(f"extensions.{name}", "belongs to TLS 1.3")

@@ -128,7 +128,7 @@ def _certificate_request(h: Handshake, sender: Side, message: m.CertificateReque
     if not h.has_finished(SERVER):
         if message.certificate_request_context:
             yield illegal("certificate_request_context", "must be empty during the handshake")
-    elif not h.offers("post_handshake_auth"):
+    elif not h.client_hello.has("post_handshake_auth"):
         yield illegal("", "the client did not offer post_handshake_auth", "unexpected_message")
 
 

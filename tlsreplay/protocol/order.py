@@ -171,6 +171,16 @@ class Cursor:
     def admits(self, sender: Side, kind: type[m.Message]) -> bool:
         return any(row.kind is kind and row.sender == sender for row in self.open_rows())
 
+    def lies_ahead(self, sender: Side, kind: type[m.Message]) -> bool:
+        """Whether such a message may yet come, once what is due has."""
+        due = self.due
+        if due is None:
+            return False
+        later = self.table[self.table.index(due, self.position) + 1 :]
+        if self.table is HELLO and all(row.kind is not kind for row in HELLO):
+            return True  # the hellos decide which table follows
+        return any(row.kind is kind and row.sender == sender for row in later)
+
     def advance(self, sender: Side, kind: type[m.Message]) -> bool:
         """Move past a message's row, skipping any before it. False if it has no row ahead."""
         index = self.find(sender, kind)

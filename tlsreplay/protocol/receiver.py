@@ -263,7 +263,7 @@ class Receiver:
                 self.broken = True
                 self.conversation.handshake.hidden.add(self.sender)
                 text = f"declares {size} bytes, over the limit of {limits.MESSAGE_BYTES}"
-                problems, size = [illegal("", text, "decode_error")], -1
+                problems = [illegal("", text, "decode_error")]
                 subject = _name_of(content_type, partial)
                 yield Event(
                     self.sender, m.Unreadable(bytes(partial)), tuple(pieces), problems, subject
@@ -286,29 +286,32 @@ class Receiver:
     def _message(
         self, content_type: int, raw: bytes, pieces: list[Piece], problems: list[Problem]
     ) -> Event:
-        conversation, record = self.conversation, pieces[-1].record
         self._messages += 1
-        try:
-            if record.plain.version == records.SSL2:
-                message = m.decode_as(m.SSLv2ClientHello, raw, Context())
-            else:
-                message = m.decode(content_type, raw, conversation.handshake.context)
-        except DecodeError as error:
-            if not conversation.unsupported:
-                problems.append(self._malformed(content_type, raw, error))
-            subject = ".".join(error.path)
-            return Event(
-                self.sender, m.Unreadable(raw), tuple(pieces), problems, subject, error.offset
-            )
-        problems += conversation.accept(self.sender, message, raw, record.epoch == "early")
-        return Event(self.sender, message, tuple(pieces), problems)
+        record = pieces[-1].record
+        kind = records.SSL2 if record.plain.version == records.SSL2 else content_type
+        event = deliver(self.conversation, self.sender, kind, raw, record.epoch == "early")
+        return Event(
+            self.sender, event.message, tuple(pieces), problems + event.problems, *event[4:]
+        )
 
-    def _malformed(self, content_type: int, raw: bytes, error: DecodeError) -> Problem:
-        h = self.conversation.handshake
+
+def deliver(
+    conversation: Conversation, sender: Side, content_type: int, raw: bytes, early: bool = False
+) -> Event:
+    """Decode one whole message and have it accepted. SSL2 stands as an SSLv2 hello's type."""
+    h = conversation.handshake
+    try:
+        if content_type == records.SSL2:
+            message = m.decode_as(m.SSLv2ClientHello, raw, Context())
+        else:
+            message = m.decode(content_type, raw, h.context)
+    except DecodeError as error:
         if content_type == HANDSHAKE:
             h.transcript += raw
-            h.hidden.add(self.sender)
-        return illegal("", error.reason, "decode_error")
+            h.hidden.add(sender)
+        problems = [] if conversation.unsupported else [illegal("", error.reason, "decode_error")]
+        return Event(sender, m.Unreadable(raw), (), problems, ".".join(error.path), error.offset)
+    return Event(sender, message, (), conversation.accept(sender, message, raw, early))
 
 
 def _name_of(content_type: int, data: bytes | bytearray) -> str:

@@ -113,7 +113,7 @@ class Extensible(Struct):
         return None
 
     def has(self, name: str) -> bool:
-        code = EXTENSIONS[name]
+        code = EXTENSIONS.code(name)
         return any(extension.type == code for extension in self.all_extensions)
 
     def without(self, *names: str) -> Self:

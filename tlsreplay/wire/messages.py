@@ -141,6 +141,11 @@ class ClientHello(HandshakeMessage, Extensible):
         listed = self.get(ext.OFFERED_VERSIONS)
         return tuple(range(min(self.version, TLS12), SSL3 - 1, -1)) if listed is None else listed
 
+    def offers(self, name: str) -> bool:
+        """Whether a server may answer with this extension (RFC 5746 §3.3)."""
+        by_suite = registry.EMPTY_RENEGOTIATION_INFO_SCSV in self.cipher_suites
+        return self.has(name) or (name == "renegotiation_info" and by_suite)
+
     @property
     def server_name(self) -> bytes | None:
         names = self.get(ext.SERVER_NAME)

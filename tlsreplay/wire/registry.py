@@ -31,6 +31,14 @@ class Registry:
         number = f"0x{code:0{self._digits}x}"
         return f"GREASE({number})" if is_grease(code) else number
 
+    def code(self, name: str) -> int:
+        """The inverse of `name`."""
+        return (
+            self.codes[name]
+            if name in self.codes
+            else int(name.removeprefix("GREASE(").rstrip(")"), 16)
+        )
+
     def listed(self, codes: "tuple[int, ...] | list[int]", most: int = 12) -> str:
         names = ", ".join(self.name(code) for code in codes[:most]) or "none"
         return names if len(codes) <= most else f"{names} and {len(codes) - most} more"

@@ -1,0 +1,119 @@
+"""What was said in a recording, ready to be said again.
+
+A script holds decoded messages and their record layout. It holds no ciphertext, Finished or binder,
+except early data that cannot be opened and a binder whose PSK is unknown.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tlsreplay.analysis.reading import Entry
+from tlsreplay.analysis.verify import Analysis
+from tlsreplay.protocol.problems import Problem
+from tlsreplay.protocol.receiver import SKIPPED_EARLY_DATA
+from tlsreplay.sides import Side
+from tlsreplay.wire import extensions as ext
+from tlsreplay.wire import messages as m
+from tlsreplay.wire.records import SSL2
+
+
+class SkippedEarlyData(m.Unreadable):
+    """A 0-RTT record that the server skipped and we cannot open, as it stands."""
+
+    content_type = m.ApplicationData.content_type
+
+
+class Cut(NamedTuple):
+    """A record that ends `end` bytes into a message; with None, where the message ends."""
+
+    end: int | None = None
+    version: int = 0  # 0 for the usual one
+    nonce: bytes = b""
+    padding: bytes = b""
+
+
+class Step(NamedTuple):
+    sender: Side
+    kind: type[m.Message]
+    message: m.Message | None = None  # None: make one up
+    cuts: tuple[Cut, ...] = (Cut(),)
+    settled: bool = False  # it waits until no handshake is under way
+    epoch: str | None = None  # "" if it went in the clear
+    content_type: int = 0  # for an Unreadable
+    flaws: frozenset[str] = frozenset()  # the fields that broke a rule; "" for its place in order
+
+
+class Tolerance(NamedTuple):
+    """Which broken rules an endpoint lets pass. Its own messages go through the rules too."""
+
+    faulty: Side | None = None  # this side breaks rules on purpose
+    recorded: frozenset[tuple[Side, str, str, str]] = frozenset()
+
+    def excuses(self, sender: Side, name: str, problem: Problem) -> bool:
+        return sender == self.faulty or (sender, name, problem.kind, problem.field) in self.recorded
+
+
+class Script:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+        self.handshake = analysis.conversation.first
+        entries = analysis.report.messages
+        self.prelude = [(e.sender, e.message.encode()) for e in entries if e.name == "Prelude"]
+        self.steps = [_step(entry) for entry in entries if entry.name != "Prelude"]
+        self.problems = frozenset(
+            (entry.sender, entry.name, problem.kind, problem.field)
+            for entry in entries
+            for problem in entry.event.problems
+        )
+
+    def readable_steps(self) -> Iterator[Step]:
+        """Without what could not be opened. The clear records after those are kept."""
+        return (s for s in self.steps if not issubclass(s.kind, m.Unreadable) or s.content_type)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it shows how the connection went to its end."""
+        report = self.analysis.report
+        return report.outcome in ("completed", "aborted")
+
+    def tolerance(self, side: Side) -> Tolerance:
+        flawed = any(step.flaws for step in self.steps if step.sender == side)
+        return Tolerance(side if flawed else None, self.problems)
+
+
+def _step(entry: Entry) -> Step:
+    message, event = entry.message, entry.event
+    cuts, done = [], 0
+    for record, start, end in event.pieces:
+        done += end - start
+        plain = record.plain
+        if end == len(plain.data):
+            cuts.append(Cut(done, plain.version, plain.nonce, plain.padding))
+    if cuts and cuts[-1].end == done:
+        cuts[-1] = cuts[-1]._replace(end=None)
+    content_type = 0
+    if isinstance(message, m.Unreadable):
+        if SKIPPED_EARLY_DATA in event.problems:
+            return Step(entry.sender, SkippedEarlyData, SkippedEarlyData(message.data), tuple(cuts))
+        if not entry.name.endswith("record") and any(p.is_fault for p in event.problems):
+            plain = event.pieces[0].record.plain
+            content_type = SSL2 if plain.version == SSL2 else plain.content_type
+    elif isinstance(message, m.Finished):
+        message = m.Finished()
+    elif isinstance(message, m.ClientHello):
+        message = _without_known_binders(message, event.problems)
+    flaws = frozenset(problem.field for problem in event.problems if problem.kind == "illegal")
+    kind = m.Certificate if isinstance(message, m.CompressedCertificate) else type(message)
+    kind = m.ClientHello if kind is m.SSLv2ClientHello else kind
+    return Step(
+        entry.sender, kind, message, tuple(cuts), entry.settled, entry.epoch, content_type, flaws
+    )
+
+
+def _without_known_binders(hello: m.ClientHello, problems: list[Problem]) -> m.ClientHello:
+    psks = hello.get(ext.OFFERED_PSKS)
+    if not psks or hello.all_extensions[-1].form is not ext.OFFERED_PSKS:
+        return hello
+    unknown = {problem.field.rpartition(".")[2] for problem in problems if problem.kind == "note"}
+    binders = tuple(b if str(i) in unknown else bytes(len(b)) for i, b in enumerate(psks.binders))
+    return hello.with_extension(ext.OFFERED_PSKS(psks.replace(binders=binders)))

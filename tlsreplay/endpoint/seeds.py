@@ -1,0 +1,60 @@
+"""Bytes and keys that are the same for the same seed, on any machine and in every release."""
+
+import os
+from functools import cache
+from typing import Any
+
+from cryptography.hazmat.primitives import hashes
+
+from tlsreplay.crypto.publickeys import raw_key_class
+
+# RSA key generation takes no seed, so every seeded run shares this key. It protects nothing.
+_P = int(
+    "eafc77dffb833748d586c5eb7f9000753fc6af7422161ead11fdc56a607a06e2590d4275fff5fb807c6de5"
+    "a5119f42cfa5263eeba9b8d329761d203d00a6ae55f0d0dfbcac95d32b030b82f9bac041ce2014e70ecb15"
+    "c2ab1f2eb7d22df42262c8a75bb5a54a5ebfd0f37f73f51f28d2d78e97fda9bdab0a820052eeb2b4c2a7",
+    16,
+)
+_Q = int(
+    "d26eb2d49c2a1ab9a000e389d26c178be237f0fdbc272abcf2f746c377b455c2d5344461d2f2cace650167"
+    "2f11529449b3d49397d5f96a52d4f577ebaee149b50d5112fd47b0134a715aa9a10515df53207b6a56135e"
+    "085ab4efeadf1948c8cb204fc0fd1b161642c3d39000c505897d0a5f827dfceb27a058be1e3fc2b43cdd",
+    16,
+)
+_SEED_SIZES = {"Ed448": 57}
+
+
+def derive(seed: str | None, label: str, size: int) -> bytes:
+    """With no seed, random bytes."""
+    if seed is None or not size:
+        return os.urandom(size)
+    material = f"tlsreplay\0{label}\0{seed}".encode("utf-8", "surrogateescape")
+    return hashes.Hash.hash(hashes.SHAKE256(size), material)
+
+
+def private_key(seed: str | None, label: str, kind: str, curve: str = "") -> Any:
+    if kind.startswith("RSA"):
+        return _rsa_key(seeded=seed is not None)
+    label = f"key/{label}/{kind}/{curve}"
+    if kind == "ECDSA":
+        from cryptography.hazmat.primitives.asymmetric import ec
+
+        group = getattr(ec, curve)()
+        scalar = int.from_bytes(derive(seed, label, 80)) % (group.group_order - 1) + 1
+        return ec.derive_private_key(scalar, group)
+    key_class = raw_key_class(kind, "Private")
+    load = key_class.from_seed_bytes if kind.startswith("MLDSA") else key_class.from_private_bytes
+    return load(derive(seed, label, _SEED_SIZES.get(kind, 32)))
+
+
+@cache
+def _rsa_key(seeded: bool) -> Any:
+    """One for the whole process: making it takes a tenth of a second."""
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    if not seeded:
+        return rsa.generate_private_key(65537, 2048)
+    d = rsa.rsa_recover_private_exponent(65537, _P, _Q)
+    crt = rsa.rsa_crt_dmp1(d, _P), rsa.rsa_crt_dmq1(d, _Q), rsa.rsa_crt_iqmp(_P, _Q)
+    numbers = rsa.RSAPrivateNumbers(_P, _Q, d, *crt, rsa.RSAPublicNumbers(65537, _P * _Q))
+    return numbers.private_key(unsafe_skip_rsa_key_validation=True)
