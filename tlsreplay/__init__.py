@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from tlsreplay.analysis.verdict import Finding as Finding
     from tlsreplay.analysis.verify import Report as Report
     from tlsreplay.analysis.verify import verify as verify
+    from tlsreplay.endpoint.connection import Connection as Connection
+    from tlsreplay.endpoint.connection import Result as Result
     from tlsreplay.errors import Error as Error
     from tlsreplay.errors import FormatError as FormatError
     from tlsreplay.errors import UsageError as UsageError
@@ -20,13 +22,17 @@ if TYPE_CHECKING:
     from tlsreplay.formats.store import loads as loads
     from tlsreplay.formats.transcript import Flow as Flow
     from tlsreplay.formats.transcript import Transcript as Transcript
+    from tlsreplay.live.doubles import Client as Client
+    from tlsreplay.live.doubles import Server as Server
 
 _EXPORTS = {
     "analysis.verdict": ["Finding"],
     "analysis.verify": ["Report", "verify"],
+    "endpoint.connection": ["Connection", "Result"],
     "errors": ["Error", "FormatError", "UsageError"],
     "formats.store": ["dump", "dumps", "load", "loads"],
     "formats.transcript": ["Flow", "Transcript"],
+    "live.doubles": ["Client", "Server"],
 }
 __all__ = [name for names in _EXPORTS.values() for name in names]
 

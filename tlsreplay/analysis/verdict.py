@@ -154,7 +154,9 @@ def _ending(conversation: Conversation, entries: list[Entry]) -> Iterator[Proble
     if due := conversation.cursor.due:
         yield unchecked(f"the handshake stops here, before {due}")
     elif silent := [side for side in SIDES if side not in conversation.ended]:
-        yield note(f"no close_notify from the {' or the '.join(silent)}")
+        yield note(
+            f"the connection ends here, with no close_notify from the {' or the '.join(silent)}"
+        )
 
 
 def _accepted_ech(conversation: Conversation, entries: list[Entry]) -> Entry | None:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from tlsreplay.analysis import verdict
 from tlsreplay.analysis.reading import Entry, read
 from tlsreplay.analysis.verdict import Finding, Outcome
-from tlsreplay.errors import FormatError
+from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.keylog import KeyLogEntry, read_keylog
 from tlsreplay.formats.text import StrPath
 from tlsreplay.formats.transcript import Transcript
@@ -64,11 +64,14 @@ def make_keyring(
     psks: Mapping[str, bytes] | None = None,
 ) -> Keyring:
     """The secrets that the options name, and those of Go's tests."""
-    sources: list[Source] = [KeyLog(read_keylog(path)) for path in keylogs]
-    if keys:
-        from tlsreplay.keyring.keyfiles import read_private_keys  # slow to import
+    try:
+        sources: list[Source] = [KeyLog(read_keylog(path)) for path in keylogs]
+        for path in keys:
+            from tlsreplay.keyring.keyfiles import read_private_keys  # slow to import
 
-        sources.append(PrivateKeys(key for path in keys for key in read_private_keys(path)))
+            sources.append(PrivateKeys(read_private_keys(path)))
+    except FormatError as error:
+        raise UsageError(str(error)) from None
     sources.append(Sessions(Session(name.encode(), key) for name, key in (psks or {}).items()))
     return Keyring(*sources, ZeroRandom(), SeededRandom())
 

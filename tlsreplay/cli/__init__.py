@@ -35,7 +35,7 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             code = 130
         except Error as error:
-            click.echo(f"tlsreplay: {safe(str(error), lines=True)}", err=True)
+            click.echo(f"tlsreplay: {safe(str(error))}", err=True)
             code = 2 if isinstance(error, UsageError) else 1
         except OSError as error:
             if error.errno == errno.EPIPE:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from tlsreplay.errors import FormatError, UsageError
+from tlsreplay.errors import UsageError
 
 if TYPE_CHECKING:
     from tlsreplay.analysis.batch import Batch
@@ -25,10 +25,7 @@ class Reading(NamedTuple):
     def keyring(self) -> "Keyring":
         from tlsreplay.analysis.verify import make_keyring
 
-        try:
-            return make_keyring(self.keys, self.keylogs, self.psks)
-        except FormatError as error:
-            raise UsageError(str(error)) from None
+        return make_keyring(self.keys, self.keylogs, self.psks)
 
     def batch(self) -> "Batch":
         from tlsreplay.analysis.batch import Batch

@@ -11,10 +11,8 @@ _COLOURS = {
 }
 
 
-def safe(text: str, lines: bool = False) -> str:
-    """Escape whatever a terminal or a CI log would act on. `lines` keeps our own line ends."""
-    if lines:
-        return "\n".join(map(safe, text.split("\n")))
+def safe(text: str) -> str:
+    """Escape whatever a terminal or a CI log would act on."""
     if not text.isprintable():
         text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     # GitHub Actions runs a line that starts with `::`, and `##[` anywhere.

@@ -1,0 +1,34 @@
+"""Running a command with the stand-in first on its PATH, for that command only."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tlsreplay.errors import UsageError
+
+_HERE = Path(__file__).resolve().parent
+
+
+def run_with_stand_in(command: Sequence[str], version_prefix: str, seed: str) -> int:
+    # -I -S skips site's slow start-up, so the stand-in is told where the packages are.
+    packages = os.pathsep.join([str(_HERE.parents[2]), *filter(None, sys.path[1:])])
+    start = [sys.executable, "-I", "-S", str(_HERE / "start.py"), packages, version_prefix, seed]
+    with tempfile.TemporaryDirectory(prefix="tlsreplay-") as folder:
+        script = Path(folder, "openssl")
+        script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(start)} "$@"\n'))
+        script.chmod(0o700)
+        path = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
+        try:
+            child = subprocess.Popen(command, env=os.environ | {"PATH": path})
+        except OSError as error:
+            raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+        # The command decides how long it runs, and what a signal means.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda received, frame: child.send_signal(received))
+        code = child.wait()
+    return code if code >= 0 else 128 - code
