@@ -133,5 +133,5 @@ def _print_data(report: "Report", sender: Side) -> None:
     if not sys.stdout.isatty():
         sys.stdout.buffer.write(data)
     elif data:
-        text = safe(data.decode("utf-8", "backslashreplace"), lines=True)
+        text = "\n".join(map(safe, data.decode("utf-8", "backslashreplace").split("\n")))
         click.echo(text, nl=not text.endswith("\n"))

@@ -19,9 +19,7 @@ def _read(path: str) -> bytes:
 def _listen(address: str) -> int:
     host, _, port = address.rpartition(":")
     if host not in ("", "localhost", "127.0.0.1") or not port.isdecimal() or int(port) > 65535:
-        raise ValueError(
-            f"-accept {address}: expected PORT or 127.0.0.1:PORT; it binds loopback only"
-        )
+        raise ValueError(f"-accept {address}: it binds loopback only; give PORT or 127.0.0.1:PORT")
     listener = _socket.socket()
     listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
     listener.bind(("127.0.0.1", int(port)))
