@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 from cryptography.hazmat.primitives import hashes
@@ -45,6 +46,21 @@ def private_key(seed: str | None, label: str, kind: str, curve: str = "") -> Any
     key_class = raw_key_class(kind, "Private")
     load = key_class.from_seed_bytes if kind.startswith("MLDSA") else key_class.from_private_bytes
     return load(derive(seed, label, _SEED_SIZES.get(kind, 32)))
+
+
+def is_mldsa(key: Any) -> bool:
+    return type(key).__name__.startswith("MLDSA")
+
+
+def sign_mldsa(key: Any, content: bytes) -> bytes:
+    """The deterministic variant of FIPS 204, where cryptography only signs at random.
+
+    It is not constant-time: test keys only.
+    """
+    level = type(key).__name__.removeprefix("MLDSA").removesuffix("PrivateKey")
+    scheme = getattr(import_module("dilithium_py.ml_dsa"), f"ML_DSA_{level}")
+    _, expanded = scheme.key_derive(key.private_bytes_raw())
+    return bytes(scheme.sign(expanded, content, deterministic=True))
 
 
 @cache
