@@ -1,20 +1,35 @@
-"""Faults: how they are written, and what each does to a message on its way out."""
+"""Faults: how they are written, and what each does to a message on its way out.
 
-from collections.abc import Callable, Iterable
+A fault that never applied has tested nothing, so each connection keeps count of those that did.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterable
+from difflib import get_close_matches
 from typing import NamedTuple
 
+from tlsreplay.crypto.protection import Block, Plaintext, Protection
 from tlsreplay.errors import UsageError
 from tlsreplay.protocol.hellos import downgrade_sentinel
 from tlsreplay.sides import CLIENT, SERVER, Side
+from tlsreplay.wire import compression
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.extensions import Extensible
-from tlsreplay.wire.records import MAX_PLAINTEXT
-from tlsreplay.wire.registry import ALERTS, EXTENSIONS, FALLBACK_SCSV, FATAL, HANDSHAKE_TYPES, TLS13
+from tlsreplay.wire.records import MAX_PLAINTEXT, Record
+from tlsreplay.wire.registry import (
+    ALERTS,
+    EMPTY_RENEGOTIATION_INFO_SCSV,
+    EXTENSIONS,
+    FALLBACK_SCSV,
+    HANDSHAKE_TYPES,
+    TLS13,
+    Registry,
+)
 
 Hook = Callable[[m.Message], m.Message | None]
 
-CERTIFICATE_FAULTS = (
+_CERTIFICATE_FAULTS = (
     "expired",
     "not-yet-valid",
     "wrong-host",
@@ -37,6 +52,15 @@ _MESSAGES = (
 )
 _CORRUPTIBLE = ("ServerKeyExchange", "CertificateVerify", "Finished", "Certificate", "ClientHello")
 _EXTENSION_ALIASES = {"alpn": "application_layer_protocol_negotiation", "sni": "server_name"}
+_WHY_UNAPPLIED = {
+    "corrupt": "no {} with a proof to spoil was sent",
+    "bad-mac": "no {} was sent encrypted",
+    "fragment": "nothing was sent",
+    "omit-extension": "no message held that extension",
+    "downgrade-sentinel": "no hello for TLS 1.2 or older was sent",
+    "no-close-notify": "the handshake did not get that far",
+    "cert": "no certificate was sent",
+} | {kind: "no {} was due" for kind in _ACTIONS if kind != "bad-mac"}
 
 
 class Fault(NamedTuple):
@@ -55,43 +79,67 @@ def only_sender(name: str) -> Side | None:
 
 
 def parse_fault(spec: str, side: Side) -> Fault:
-    def one_of(value: str, choices: Iterable[str], what: str) -> str:
-        if value not in choices:
-            raise UsageError(f"fault {spec}: {value!r} is not {what}: {', '.join(choices)}")
-        return value
-
-    kind, *arguments = spec.split(":")
-    match kind, arguments:
-        case (("downgrade-sentinel" | "no-close-notify"), []):
-            return Fault(spec, kind)
-        case "cert", [which]:
-            return Fault(spec, kind, one_of(which, CERTIFICATE_FAULTS, "one of"))
-        case "fragment", [size]:
-            if not (size.isdecimal() and 1 <= int(size) <= MAX_PLAINTEXT):
-                raise UsageError(f"fault {spec}: BYTES is a number from 1 to {MAX_PLAINTEXT}")
-            return Fault(spec, kind, size)
-        case "omit-extension", [name]:
-            if name.isdecimal():
-                return Fault(spec, kind, EXTENSIONS.name(int(name)))
-            name = _EXTENSION_ALIASES.get(name, name)
-            return Fault(spec, kind, one_of(name, EXTENSIONS.codes, "an extension"))
-        case "corrupt", [name]:
-            fault = Fault(spec, kind, one_of(name, _CORRUPTIBLE, "a message with a proof to spoil"))
-        case "alert", [name, alert]:
-            name = one_of(name, _MESSAGES, "a message")
-            fault = Fault(spec, kind, name, one_of(alert, ALERTS.codes, "an alert"))
-        case _, [name] if kind in _ACTIONS and kind != "alert":
-            fault = Fault(spec, kind, one_of(name, _MESSAGES, "a message"))
-        case _:
-            raise UsageError(f"fault {spec}: expected one of {_FORMS}")
+    try:
+        fault = _parse(spec)
+    except UsageError as error:
+        raise UsageError(f"fault {spec}: {error}") from None
     if only_sender(fault.target) not in (None, side):
         raise UsageError(f"fault {spec}: a {side} never sends {fault.target}")
     return fault
 
 
-def _flipped(data: bytes) -> bytes:
-    """The last byte is part of the value in every encoding, so the rest stays well formed."""
-    return data[:-1] + bytes([data[-1] ^ 1])
+def _parse(spec: str) -> Fault:
+    kind, *arguments = spec.split(":")
+    match kind, arguments:
+        case (("downgrade-sentinel" | "no-close-notify"), []):
+            return Fault(spec, kind)
+        case "cert", [which]:
+            return Fault(spec, kind, _one_of(which, _CERTIFICATE_FAULTS, "a certificate fault"))
+        case "fragment", [size]:
+            if not _number(size, MAX_PLAINTEXT):
+                raise UsageError(f"BYTES is a number from 1 to {MAX_PLAINTEXT}")
+            return Fault(spec, kind, size)
+        case "omit-extension", [name]:
+            name = _EXTENSION_ALIASES.get(name, name)
+            return Fault(spec, kind, _registered(name, EXTENSIONS, 0xFFFF, "an extension"))
+        case "corrupt", [name]:
+            return Fault(spec, kind, _one_of(name, _CORRUPTIBLE, "a message with a proof to spoil"))
+        case "alert", [name, alert]:
+            name = _one_of(name, _MESSAGES, "a message")
+            return Fault(spec, kind, name, _registered(alert, ALERTS, 0xFF, "an alert"))
+        case _, [name] if kind in _ACTIONS and kind != "alert":
+            return Fault(spec, kind, _one_of(name, _MESSAGES, "a message"))
+    raise UsageError(f"expected one of {_FORMS}")
+
+
+def _one_of(value: str, choices: Collection[str], what: str) -> str:
+    if value in choices:
+        return value
+    close = get_close_matches(value, choices, 1, 0.8)
+    advice = f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"
+    raise UsageError(f"{value!r} is not {what}; {advice}")
+
+
+def _number(text: str, most: int) -> int | None:
+    return int(text) if re.fullmatch("[0-9]{1,5}", text) and int(text) <= most else None
+
+
+def _registered(text: str, registry: Registry, most: int, what: str) -> str:
+    code = _number(text, most)
+    return _one_of(text, registry.codes, what) if code is None else registry.name(code)
+
+
+def name_of(fault: Fault | Hook) -> str:
+    if isinstance(fault, Fault):
+        return fault.spec
+    return f"{getattr(fault, '__name__', type(fault).__name__)}()"
+
+
+def never_applied(name: str) -> str:
+    """What to say of a fault, by its `name_of`, that had no effect."""
+    kind, target, *_ = *name.split(":"), ""
+    why = _WHY_UNAPPLIED.get(kind, "it changed no message").format(target)
+    return f"the fault {name} never applied: {why}"
 
 
 class Faults:
@@ -99,91 +147,175 @@ class Faults:
 
     def __init__(self, side: Side, faults: Iterable[Fault | Hook]) -> None:
         self.side = side
-        self.named = [fault for fault in faults if isinstance(fault, Fault)]
-        self.hooks = [fault for fault in faults if not isinstance(fault, Fault)]
-        self.applied: set[Fault] = set()
+        self._unapplied = list(faults)
+        self._named = [fault for fault in self._unapplied if isinstance(fault, Fault)]
+        self._hooks = [fault for fault in self._unapplied if not isinstance(fault, Fault)]
 
     @property
     def unapplied(self) -> list[str]:
-        return [fault.spec for fault in self.named if fault not in self.applied]
+        return list(map(name_of, self._unapplied))
+
+    def _applied(self, *faults: Fault | Hook) -> None:
+        self._unapplied = [fault for fault in self._unapplied if fault not in faults]
+
+    def _of(self, kind: str) -> list[Fault]:
+        return [fault for fault in self._named if fault.kind == kind]
 
     def edit(self, message: m.Message) -> m.Message:
-        for fault in self.named:
-            edited = self._edit(fault, message)
-            if edited != message or (fault.kind == "cert" and _holds_certificate(message)):
-                self.applied.add(fault)
-            message = edited
-        for hook in self.hooks:
-            message = hook(message) or message
+        """The changes after which the endpoint makes signatures and binders right again."""
+        return _unpacked(message, self._edit) if self._named or self._hooks else message
+
+    def _edit(self, message: m.Message) -> m.Message:
+        if isinstance(message, m.Certificate) and message.certificate_list:
+            self._applied(*self._of("cert"))  # it was minted so
+        elif isinstance(message, m.Finished):
+            self._applied(*self._of("no-close-notify"))  # a recording may have none to leave out
+        for fault in self._of("omit-extension"):
+            message = self._changed(fault, message, _without(message, fault.target))
+        for fault in self._of("downgrade-sentinel"):
+            if downgraded := _downgraded(message):
+                self._applied(fault)
+                message = downgraded
+        for hook in self._hooks:
+            edited = hook(message)
+            if not isinstance(edited, m.Message | None):
+                raise UsageError(f"{name_of(hook)} returned {edited!r:.40}, not a message or None")
+            message = self._changed(hook, message, edited or message)
         return message
 
-    def _edit(self, fault: Fault, message: m.Message) -> m.Message:
-        if fault.kind == "omit-extension" and isinstance(message, Extensible):
-            return message.without(fault.target)
-        if fault.kind != "downgrade-sentinel":
-            return message
-        if isinstance(message, m.ClientHello):  # a client's way to admit a downgrade (RFC 7507)
-            return message.replace(cipher_suites=(*message.cipher_suites, FALLBACK_SCSV))
-        if isinstance(message, m.ServerHello) and message.selected_version < TLS13:
-            self.applied.add(fault)
-            return message.replace(random=message.random[:24] + downgrade_sentinel(message.version))
-        return message
+    def _changed(self, fault: Fault | Hook, before: m.Message, after: m.Message) -> m.Message:
+        if after != before:
+            self._applied(fault)
+        return after
 
     def corrupt(self, message: m.Message) -> m.Message:
+        """The last change, which nothing makes right again."""
         spoilt = message
-        for fault in self.named:
-            if fault.kind == "corrupt" and fault.target == message.name:
-                spoilt = _corrupted(message)
-                if spoilt is not message:
-                    self.applied.add(fault)
+        for fault in self._of("corrupt"):
+            if _is_named(message, fault.target):
+                spoilt = self._changed(fault, message, _unpacked(message, _corrupted))
         return spoilt
 
     def action(self, message: m.Message) -> str | m.Alert | None:
         """What happens in place of simply sending a message."""
-        name = "Certificate" if isinstance(message, m.CompressedCertificate) else message.name
-        for fault in self.named:
+        for fault in self._named:
             if fault.kind == "no-close-notify" and message == m.Alert.named("close_notify"):
-                self.applied.add(fault)
+                self._applied(fault)
                 return "drop"
-            if fault.kind in _ACTIONS and fault.target in (name, message.name):
+            if fault.kind in _ACTIONS and _is_named(message, fault.target):
                 if fault.kind != "bad-mac":
-                    self.applied.add(fault)
-                return m.Alert(FATAL, ALERTS[fault.detail]) if fault.detail else fault.kind
+                    self._applied(fault)
+                return _alert(fault.detail) if fault.detail else fault.kind
         return None
 
     def spoil(self, output: bytearray, message: m.Message, protected: bool) -> None:
-        """Break the record just written. One in the clear has no MAC to break."""
         if protected:
             output[-1] ^= 1
-            self.applied.update(
-                f for f in self.named if (f.kind, f.target) == ("bad-mac", message.name)
-            )
+            self._applied(*(f for f in self._of("bad-mac") if _is_named(message, f.target)))
+
+    def with_bad_mac(self, message: m.Message, protection: Protection) -> Protection:
+        """What to seal a message with, when `action` says bad-mac and it has a MAC to break."""
+        self._applied(*(f for f in self._of("bad-mac") if _is_named(message, f.target)))
+        return _BadMac(protection)
 
     def record_limit(self, limit: int) -> int:
-        for fault in self.named:
-            if fault.kind == "fragment":
-                self.applied.add(fault)
-                limit = min(limit, int(fault.target))
-        return limit
+        faults = self._of("fragment")
+        self._applied(*faults)
+        return min([limit, *(int(fault.target) for fault in faults)])
 
 
-def _holds_certificate(message: m.Message) -> bool:
-    return isinstance(message, m.CompressedCertificate) or bool(
-        getattr(message, "certificate_list", 0)
-    )
+class _BadMac(Protection):
+    """Seals records whose content and padding are right, and only whose MAC is wrong."""
+
+    def __init__(self, inner: Protection) -> None:
+        self.inner, self.nonce_size = inner, inner.nonce_size
+
+    def choose(self, plain: Plaintext, random: Callable[[int], bytes]) -> Plaintext:
+        return self.inner.choose(plain, random)
+
+    def seal(self, plain: Plaintext) -> Record:
+        inner = self.inner
+        if not isinstance(inner, Block):
+            record = inner.seal(plain)
+            return record._replace(fragment=_flipped(record.fragment))
+        # A flipped bit of CBC ciphertext would garble a whole block, and the padding with it.
+        key, inner.mac_key = inner.mac_key, _flipped(inner.mac_key)
+        record = inner.seal(plain)
+        inner.mac_key = key
+        return record
+
+
+def _is_named(message: m.Message, name: str) -> bool:
+    aliases = {"CompressedCertificate": "Certificate", "SSLv2ClientHello": "ClientHello"}
+    return name in (message.name, aliases.get(message.name))
+
+
+def _alert(name: str) -> m.Alert:
+    if name in ALERTS.codes:
+        return m.Alert.named(name)
+    return m.Alert.named("internal_error").replace(description=ALERTS.code(name))
+
+
+def _unpacked(message: m.Message, change: Callable[[m.Message], m.Message]) -> m.Message:
+    """A compressed certificate is changed as the Certificate that it holds."""
+    if not isinstance(message, m.CompressedCertificate):
+        return change(message)
+    try:
+        certificate = compression.decompress(message)
+    except ValueError:  # a recorded one that is broken goes as it is
+        return change(message)
+    changed = change(certificate)
+    if changed == certificate:
+        return message
+    if isinstance(changed, m.Certificate):
+        return compression.compress(changed, message.algorithm)
+    return changed
+
+
+def _without(message: m.Message, name: str) -> m.Message:
+    if isinstance(message, m.Certificate):
+        return message.replace(
+            certificate_list=tuple(entry.without(name) for entry in message.certificate_list)
+        )
+    if isinstance(message, m.ClientHello) and name == "renegotiation_info":
+        # The signalling suite says the same as the extension (RFC 5746 §3.3).
+        suites = (s for s in message.cipher_suites if s != EMPTY_RENEGOTIATION_INFO_SCSV)
+        message = message.replace(cipher_suites=tuple(suites))
+    return message.without(name) if isinstance(message, Extensible) else message
+
+
+def _downgraded(message: m.Message) -> m.Message | None:
+    """A hello that admits its sender could have gone higher (RFC 8446 §4.1.3, RFC 7507 §4)."""
+    if isinstance(message, m.ServerHello) and message.selected_version < TLS13:
+        return message.replace(random=message.random[:24] + downgrade_sentinel(message.version))
+    if isinstance(message, m.ClientHello):
+        if TLS13 in message.versions:
+            message = message.without("supported_versions", "pre_shared_key", "early_data")
+        suites = (suite for suite in message.cipher_suites if suite != FALLBACK_SCSV)
+        return message.replace(cipher_suites=(*suites, FALLBACK_SCSV))
+    return None
 
 
 def _corrupted(message: m.Message) -> m.Message:
     if isinstance(message, m.Finished) and message.verify_data:
         return m.Finished(_flipped(message.verify_data))
     if isinstance(message, m.ServerKeyExchange | m.CertificateVerify) and message.signature:
-        return message.replace(signature=_flipped(message.signature))
+        # Three quarters in lies a number in every scheme. At the end, Ed448 and ML-DSA have bytes
+        # of fixed form, and a parser could refuse the signature without checking it.
+        signature = message.signature
+        return message.replace(signature=_flipped(signature, len(signature) * 3 // 4))
     if isinstance(message, m.Certificate) and message.certificate_list:
         leaf, *rest = message.certificate_list
-        return message.replace(
-            certificate_list=(leaf.replace(cert_data=_flipped(leaf.cert_data)), *rest)
-        )
+        leaf = leaf.replace(cert_data=_flipped(leaf.cert_data))  # its issuer's signature comes last
+        return message.replace(certificate_list=(leaf, *rest))
     if isinstance(message, m.ClientHello) and (psks := message.get(ext.OFFERED_PSKS)):
         binders = tuple(map(_flipped, psks.binders))
         return message.with_extension(ext.OFFERED_PSKS(psks.replace(binders=binders)))
     return message
+
+
+def _flipped(data: bytes, index: int = -1) -> bytes:
+    """By default in the last byte, which a comparison that stops short would miss."""
+    flipped = bytearray(data)
+    flipped[index] ^= 1
+    return bytes(flipped)

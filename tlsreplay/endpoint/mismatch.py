@@ -20,10 +20,12 @@ def finding_at(analysis: Analysis, sender: Side, offset: int, text: str) -> Find
     if not any(flow.data for flow in analysis.transcript.flows if flow.sender == sender):
         return Finding("error", None, None, text)
     flow, line, at = Positions(analysis.transcript).place(sender, offset)
-    return Finding("error", line, flow, f"{_subject(analysis, sender, offset)}: {text}", sender, at)
+    return Finding(
+        "error", line, flow, f"{subject_at(analysis, sender, offset)}: {text}", sender, at
+    )
 
 
-def _subject(analysis: Analysis, sender: Side, offset: int) -> str:
+def subject_at(analysis: Analysis, sender: Side, offset: int) -> str:
     around = "the end"
     for entry in analysis.report.messages:
         done = 0

@@ -1,0 +1,147 @@
+"""How a live connection went. Both classes are public: docs/python.md describes them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tlsreplay.analysis.verify import Analysis, Report, analyse
+from tlsreplay.endpoint.faults import never_applied
+from tlsreplay.formats.transcript import Transcript
+from tlsreplay.keyring.keyring import Source
+from tlsreplay.sides import CLIENT, Side, peer_of
+from tlsreplay.wire import extensions as ext
+from tlsreplay.wire import messages as m
+from tlsreplay.wire.registry import CIPHER_SUITES, GROUPS, SIGNATURE_SCHEMES, VERSIONS
+
+if TYPE_CHECKING:
+    from tlsreplay.endpoint.parties import Conclusion
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offer:
+    """What a ClientHello offers, by IANA name and in the client's order."""
+
+    server_name: str | None
+    versions: list[str]
+    cipher_suites: list[str]
+    groups: list[str]
+    key_shares: list[str]
+    signature_schemes: list[str]
+    alpn: list[str]
+    extensions: list[str]
+
+
+class Result:
+    """How one connection of a double went."""
+
+    def __init__(
+        self,
+        side: Side,
+        transcript: Transcript,
+        conclusion: "Conclusion",
+        keyring: Source,
+        script: Analysis | None,
+    ) -> None:
+        self._side, self._keyring, self._script = side, keyring, script
+        self._stray = conclusion.problem
+        self.transcript = transcript  # with its secrets
+        self.notes = conclusion.notes  # what was adapted or made up
+        self.unapplied_faults = conclusion.unapplied_faults
+
+    @property
+    def ok(self) -> bool:
+        """Whether the peer did as the transcript or the protocol asks, and each fault applied."""
+        return self.problem is None
+
+    @property
+    def problem(self) -> str | None:
+        """Why it is not ok."""
+        reasons = [self._stray, *map(never_applied, self.unapplied_faults)]
+        return "; ".join(filter(None, reasons)) or None
+
+    @cached_property
+    def _analysis(self) -> Analysis:
+        return analyse(self.transcript, self._keyring)
+
+    @property
+    def report(self) -> Report:
+        """What `verify` says of the conversation."""
+        return self._analysis.report
+
+    @property
+    def version(self) -> str | None:
+        return self.report.version
+
+    @property
+    def cipher_suite(self) -> str | None:
+        return self.report.cipher_suite
+
+    @property
+    def alpn(self) -> str | None:
+        name = self._analysis.conversation.first.alpn
+        return None if name is None else _text(name)
+
+    @property
+    def resumed(self) -> bool:
+        return self._analysis.conversation.first.resumed
+
+    @property
+    def offer(self) -> Offer | None:
+        """What the first ClientHello offered, if there was one."""
+        for entry in self.report.messages:
+            if entry.sender == CLIENT and isinstance(entry.message, m.SSLv2ClientHello):
+                return _offer(entry.message.upgraded())
+            if entry.sender == CLIENT and isinstance(entry.message, m.ClientHello):
+                return _offer(entry.message)
+        return None
+
+    @property
+    def peer_messages(self) -> list[m.Message]:
+        return [entry.message for entry in self.report.messages if entry.sender != self._side]
+
+    @property
+    def peer_data(self) -> bytes:
+        return self.report.data(peer_of(self._side))
+
+    @property
+    def peer_alert(self) -> str | None:
+        """The peer's fatal alert, such as "decrypt_error"."""
+        alerts = (message for message in self.peer_messages if isinstance(message, m.Alert))
+        return next((alert.reason for alert in alerts if alert.fatal), None)
+
+    @property
+    def differences(self) -> list[str]:
+        """What `tlsreplay diff` says of the recording and this conversation."""
+        from tlsreplay.analysis.diff import compare  # slow to import
+
+        return compare(self._script.report, self.report) if self._script else []
+
+    @property
+    def _fault_missed(self) -> bool:
+        return bool(self.unapplied_faults)
+
+    def _noting(self, text: str) -> "Result":
+        self.notes.append(text)
+        return self
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.problem or 'ok'}>"
+
+
+def _offer(hello: m.ClientHello) -> Offer:
+    return Offer(
+        server_name=None if hello.server_name is None else _text(hello.server_name),
+        versions=list(map(VERSIONS.name, hello.versions)),
+        cipher_suites=list(map(CIPHER_SUITES.name, hello.cipher_suites)),
+        groups=list(map(GROUPS.name, hello.get(ext.SUPPORTED_GROUPS) or ())),
+        key_shares=[GROUPS.name(share.group) for share in hello.get(ext.CLIENT_SHARES) or ()],
+        signature_schemes=list(
+            map(SIGNATURE_SCHEMES.name, hello.get(ext.SIGNATURE_ALGORITHMS) or ())
+        ),
+        alpn=list(map(_text, hello.get(ext.ALPN) or ())),
+        extensions=[extension.name for extension in hello.all_extensions],
+    )
+
+
+def _text(name: bytes) -> str:
+    return name.decode("utf-8", "backslashreplace")
