@@ -1,5 +1,6 @@
 import os
 import pty
+import socket
 import ssl
 import stat
 import subprocess
@@ -238,3 +239,14 @@ def test_captures_from_outside(out, name):
     (report,) = [tlsreplay.verify(tlsreplay.load(path)) for path in out.glob("*.txt")]
     assert (report.status, report.outcome) == ("verified", "completed")
     assert (report.data("client"), report.data("server")) == (b"ping", b"pong")
+
+    (path,) = out.glob("*.txt")
+    with tlsreplay.Server(path) as server:
+        context = server.client_context()
+        context.set_ciphers("DEFAULT")  # Python's own list leaves out suites with SHA-1
+        with (
+            socket.create_connection(server.address, timeout=30) as raw,
+            context.wrap_socket(raw, server_hostname=server.hostname) as client,
+        ):
+            client.sendall(b"ping")
+            assert (client.recv(4), client.version()) == (b"pong", report.version)

@@ -163,8 +163,19 @@ def gzipped(data):
     return gzip.compress(data, mtime=0)
 
 
+class Scanned(Scan):
+    """A scan that keeps its connections, and gives them in the order in which they began."""
+
+    def __init__(self, selection):
+        self.found = {}
+        super().__init__(selection, KeyLogIndex(), self.found.__setitem__)
+
+    def __iter__(self):
+        return (found for _, found in sorted(self.found.items()))
+
+
 def scan(capture, selection=None):
-    result = Scan(selection or Selection(), KeyLogIndex(), io.BytesIO())
+    result = Scanned(selection or Selection())
     result.read(read_capture(io.BufferedReader(io.BytesIO(capture)), "capture"))
     return result
 

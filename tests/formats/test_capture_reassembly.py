@@ -222,34 +222,34 @@ def test_a_connection_that_goes_on_after_a_reset(chunks):
     assert c.whole(c.pcap([*sent[:3], sent[2]._replace(flags=RST), *sent[3:]])) == [chunks]
 
 
-def peak_memory(sent, folder):
+def peak_memory(sent, keep=lambda number, found: None):
     frames = (Frame(n, 1, f, len(f)) for n, f in enumerate(map(c.ethernet, sent), 1))
-    with (folder / "spool").open("w+b") as spool:
-        result = Scan(Selection(), KeyLogIndex(), spool)
-        tracemalloc.start()
-        try:
-            result.read(frames)
-            return result, tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+    result = Scan(Selection(), KeyLogIndex(), keep)
+    tracemalloc.start()
+    try:
+        result.read(frames)
+        return result, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("first", [0, 3], ids=["SYN", "no SYN"])
-def test_a_large_connection_without_tls_is_not_held(tmp_path, first):
+def test_a_large_connection_without_tls_is_not_held(first):
     sent = c.packets([("client", b"GET /"), ("server", bytes(40 * limits.MIB))], mss=30_000)
-    result, peak = peak_memory(sent[first:], tmp_path)
+    result, peak = peak_memory(sent[first:])
     assert result.not_tls == 1 and peak < 8 * limits.MIB
 
 
-def test_connections_that_have_ended_are_not_held(chunks, tmp_path):
+def test_connections_that_have_ended_are_not_held(chunks):
     chunks = [*chunks, ("client", RECORD * 12)]
     sent = (p for port in range(200) for p in c.packets(chunks, ("10.0.0.1", port), mss=30_000))
-    result, peak = peak_memory(sent, tmp_path)
-    assert len(result) == 200 and peak < 8 * limits.MIB
+    numbers = []
+    _, peak = peak_memory(sent, lambda number, found: numbers.append(number))
+    assert len(numbers) == 200 and peak < 8 * limits.MIB
 
 
-def test_a_port_scan_is_not_held(tmp_path, monkeypatch):
+def test_a_port_scan_is_not_held(monkeypatch):
     monkeypatch.setattr(limits, "SILENT_CONNECTIONS", 100)
     sent = (c.Packet(c.CLIENT_END, ("10.0.0.2", port), 1, 0, SYN) for port in range(10_000))
-    result, peak = peak_memory(sent, tmp_path)
+    result, peak = peak_memory(sent)
     assert result.segments == 10_000 and peak < limits.MIB

@@ -3,7 +3,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from io import BufferedReader
+from io import BufferedReader, FileIO
 from typing import TypeVar
 
 import click
@@ -63,11 +63,8 @@ def command(
     secrets, from the capture or the options, go beside it as NAME.keylog. Whoever can read that
     file can read the connection's application data.
     """
-    from tempfile import TemporaryFile
-
+    from tlsreplay.analysis.captures.folder import Folder
     from tlsreplay.analysis.captures.importing import Importer
-    from tlsreplay.analysis.captures.naming import Folder
-    from tlsreplay.analysis.captures.scan import Scan
     from tlsreplay.analysis.captures.selection import Selection
     from tlsreplay.cli.given_secrets import given_secrets
     from tlsreplay.formats.capture.files import read_capture
@@ -75,26 +72,23 @@ def command(
 
     secrets, keyring = given_secrets(reading)
     with ExitStack() as stack:
-        file = stack.enter_context(open(0 if capture == "-" else capture, "rb"))
+        raw = FileIO(0 if capture == "-" else capture)
+        file = stack.enter_context(BufferedReader(raw, buffer_size=1 << 20))
         if os.path.exists(output) and not os.path.isdir(output):
             raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), output)
         os.makedirs(output, exist_ok=True)
-        # Beside the output, since the usual folder for temporary files may be held in memory.
-        spool = stack.enter_context(TemporaryFile(prefix=".tlsreplay-", dir=output))
-        scan = Scan(Selection(hosts, frozenset(ports), names), secrets, spool)
-        scan.read(_with_progress(read_capture(file, capture), file))
-        recovers = bool(reading.keys or reading.psks)
         folder = stack.enter_context(Folder(output, reading.exclude))
-        importer = Importer(scan, keyring, folder, recovers)
+        selection = Selection(hosts, frozenset(ports), names)
+        importer = Importer(selection, secrets, folder, keyring, bool(reading.keys or reading.psks))
+        drafts = importer.read(_with_progress(read_capture(file, capture), file))
         # On one terminal, the lines of the files are the progress.
         hidden = sys.stdout.isatty() or not sys.stderr.isatty()
-        with click.progressbar(scan, label="Writing", file=sys.stderr, hidden=hidden) as bar:
-            for found in bar:
-                if written := importer.write(found):
-                    click.echo(captures.written_line(written))
+        with click.progressbar(drafts, label="Naming", file=sys.stderr, hidden=hidden) as bar:
+            for draft in bar:
+                click.echo(captures.written_line(importer.publish(draft)))
     for remark in importer.remarks:
         click.echo(captures.remark_line(capture, remark), err=True)
-    click.echo(captures.import_summary(capture, scan, importer))
+    click.echo(captures.import_summary(capture, importer))
     levels = {remark.level for remark in importer.remarks}
     return 1 if "error" in levels or not importer.written else 3 if levels else 0
 

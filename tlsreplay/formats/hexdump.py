@@ -6,15 +6,18 @@ Full rows all have one width, so both directions work on columns and never loop 
 import struct
 from binascii import hexlify
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from tlsreplay.formats.transcript import ROW_BYTES, Flow
 from tlsreplay.sides import peer_of
 
 _BLANK_ROW = b" " * 60 + b"|" + b" " * ROW_BYTES + b"|\n"
 _WIDTH = len(_BLANK_ROW)
-_HEX_COLUMNS = [10 + 3 * i + (i >= 8) + digit for i in range(ROW_BYTES) for digit in (0, 1)]
-_ASCII_COLUMN = 61
-_BLOCK_ROWS = 2048  # few enough to stay in the processor's cache
+_BLOCK_ROWS = 1024  # few enough to stay in the processor's cache
+# For each byte of a row: where its first digit stands, and where its letter does.
+_COLUMNS = [(i, 10 + 3 * i + (i >= 8), 61 + i) for i in range(ROW_BYTES)]
+_DIGITS = hexlify(bytes(range(256)))
+_HIGH_DIGIT, _LOW_DIGIT = _DIGITS[::2], _DIGITS[1::2]
 PRINTABLE = bytes(byte if 32 <= byte <= 126 else ord(".") for byte in range(256))
 
 
@@ -45,21 +48,29 @@ def read_exact_rows(text: bytes, start: int, end: int) -> bytes | None:
 
 
 def _rows(data: bytes, offset: int) -> bytes:
+    """One block of a flow, which starts at `offset`."""
     count, left = divmod(len(data), ROW_BYTES)
-    whole = data[: count * ROW_BYTES]
-    out = bytearray(_BLANK_ROW * count)
-    if count:
-        starts = range(offset, offset + len(whole), ROW_BYTES)
-        offsets = hexlify(struct.pack(f">{count}I", *starts))
-        digits, letters = hexlify(whole), whole.translate(PRINTABLE)
-        for i in range(8):
-            out[i::_WIDTH] = offsets[i::8]
-        for i, column in enumerate(_HEX_COLUMNS):
-            out[column::_WIDTH] = digits[i :: 2 * ROW_BYTES]
-        for i in range(ROW_BYTES):
-            out[_ASCII_COLUMN + i :: _WIDTH] = letters[i::ROW_BYTES]
+    # A bytearray takes a slice from another without copying it first.
+    whole = bytearray(data[: count * ROW_BYTES])
+    out = _blank_block(offset)[: count * _WIDTH]
+    for i, digit, letter in _COLUMNS if count else ():
+        column = whole[i::ROW_BYTES]
+        out[digit::_WIDTH] = column.translate(_HIGH_DIGIT)
+        out[digit + 1 :: _WIDTH] = column.translate(_LOW_DIGIT)
+        out[letter::_WIDTH] = column.translate(PRINTABLE)
     if left:
         last = data[-left:]
         halves = hexlify(last[:8], " "), hexlify(last[8:], " ")
         out += b"%08x  %-25b%-25b|%b|\n" % (offset + len(whole), *halves, last.translate(PRINTABLE))
     return bytes(out)
+
+
+@lru_cache(maxsize=64)
+def _blank_block(offset: int) -> bytearray:
+    """Rows that hold nothing but their offsets. Not to be changed."""
+    starts = range(offset, offset + _BLOCK_ROWS * ROW_BYTES, ROW_BYTES)
+    digits = hexlify(struct.pack(f">{_BLOCK_ROWS}I", *starts))
+    block = bytearray(_BLANK_ROW * _BLOCK_ROWS)
+    for i in range(8):
+        block[i::_WIDTH] = digits[i::8]
+    return block

@@ -2,7 +2,7 @@
 
 from tlsreplay.analysis.captures.exporting import Exporter
 from tlsreplay.analysis.captures.importing import Importer, Written
-from tlsreplay.analysis.captures.scan import Remark, Scan
+from tlsreplay.analysis.captures.scan import Remark
 from tlsreplay.formats.capture.packets import describe
 from tlsreplay.report.terminal import safe
 from tlsreplay.report.verdicts import counted
@@ -15,7 +15,7 @@ def written_line(written: Written) -> str:
     parts = [f"{describe(found.client)} to {describe(found.server)}"]
     if found.server_name:
         parts.append(f"SNI {found.server_name[:255].decode('utf-8', 'backslashreplace')}")
-    parts.append(counted(len(found.flows), "flow"))
+    parts.append(counted(written.flows, "flow"))
     parts.append(counted(written.secrets, "secret") if written.secrets else "no secrets")
     if found.is_damaged:
         parts.append("only as far as it is whole")
@@ -26,7 +26,8 @@ def remark_line(capture: str, remark: Remark) -> str:
     return safe(f"{capture}: {remark.text}{'' if remark.level == 'error' else ' [unchecked]'}")
 
 
-def import_summary(capture: str, scan: Scan, importer: Importer) -> str:
+def import_summary(capture: str, importer: Importer) -> str:
+    scan = importer.scan
     if importer.written:
         result = f"{counted(importer.written, 'TLS connection')} imported"
     else:

@@ -1,13 +1,8 @@
-"""The first pass of an import: find the TLS connections of a capture, and its secrets.
+"""The first pass of an import: find the TLS connections of a capture, and its secrets."""
 
-Secrets may stand after the last packet, and the capture may be a pipe. So each connection waits
-in a spool file, not in memory, until the capture has been read to its end.
-"""
-
-import pickle
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import IO, Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
 
 from tlsreplay import limits
 from tlsreplay.analysis.captures import recognition
@@ -46,19 +41,21 @@ class Found(NamedTuple):
 
 
 class Scan:
-    def __init__(self, selection: Selection, secrets: KeyLogIndex, spool: IO[bytes]) -> None:
-        self.selection, self.secrets = selection, secrets
+    """`keep` gets each connection as it ends, with the number of its first packet."""
+
+    def __init__(
+        self, selection: Selection, secrets: KeyLogIndex, keep: Callable[[int, Found], None]
+    ) -> None:
+        self.selection, self.secrets, self._keep = selection, secrets, keep
         self.remarks: list[Remark] = []  # on the capture as a whole
         self.packets = self.segments = 0
         self.not_tls = self.other_names = 0  # connections
         self.randoms: Counter[bytes] = Counter()
-        self._spool = spool
-        self._spooled: list[tuple[int, int]] = []  # first packet, and place in the spool
 
     def read(self, records: Iterable[Frame | Secrets]) -> None:
         skipped = Skipped()
         dissector, tracker = Dissector(skipped), Tracker(self._take, self._is_wanted)
-        breakage = None
+        breakage, everyone = None, not self.selection.hosts and not self.selection.ports
         try:
             for record in records:
                 if isinstance(record, Secrets):
@@ -67,7 +64,7 @@ class Scan:
                 self.packets += 1
                 if segment := dissector.segment(*record):
                     self.segments += 1
-                    if self.selection.admits(segment):
+                    if everyone or self.selection.admits(segment):
                         tracker.add(segment)
         except BrokenCapture as error:
             if not self.packets:
@@ -77,15 +74,6 @@ class Scan:
         dissector.fragments.finish()
         tracker.finish(breakage)
         self.remarks += (Remark("unchecked", line) for line in skipped.lines())
-
-    def __len__(self) -> int:
-        return len(self._spooled)
-
-    def __iter__(self) -> Iterator[Found]:
-        """In the order in which they began, so a session is issued before it is resumed."""
-        for _, place in sorted(self._spooled):
-            self._spool.seek(place)
-            yield pickle.load(self._spool)
 
     def _add_secrets(self, block: Secrets) -> None:
         reason = None
@@ -114,8 +102,7 @@ class Scan:
         else:
             found = self._without_opening(connection, assembled)
         if found:
-            self._spooled.append((connection.number, self._spool.tell()))
-            pickle.dump(found, self._spool)
+            self._keep(connection.number, found)
 
     def _with_opening(
         self, connection: Connection, assembled: Assembled, opening: recognition.Opening

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tlsreplay import limits
 from tlsreplay.formats.capture.ordering import merge
 from tlsreplay.formats.capture.packets import ACK, FIN, RST, SYN, Segment, describe
-from tlsreplay.formats.capture.stream import Damage, Piece, Stream
+from tlsreplay.formats.capture.stream import MASK, Damage, Piece, Stream
 
 # Numbers further than this from a connection's belong to another on the same ports.
 _WINDOW = 64 * limits.MIB
@@ -63,6 +63,31 @@ class Connection:
         # One of the two is enough, or a long gap would pass for a new connection.
         near = by_ack <= _WINDOW or (own.seen and by_seq <= _WINDOW)
         return by_seq + by_ack if near else None
+
+    def follow(self, segment: Segment) -> bool:
+        """Add a segment if it is simply the next one, as nearly all are. A short cut for `add`."""
+        number, source, _, seq, ack, flags, data, missing = segment
+        own, peer = self.streams if source == self.ends[0] else self.streams[::-1]
+        heard = peer.high - ((peer.high - ack) & MASK)
+        if (
+            flags & (SYN | FIN | RST | ACK) != ACK
+            or seq != own.high & MASK
+            or own.syn is None
+            or peer.syn is None
+            or heard < peer.syn
+            or not ack
+            or missing
+            or own.fin is not None
+            or self.closed
+        ):
+            return False
+        if data:
+            if not self.released:
+                own.pieces.append(Piece(own.high, number, data, 0, heard))
+                self.held += len(data)
+            own.high += len(data)
+            own.witness = number
+        return True
 
     def add(self, segment: Segment) -> None:
         number, source, _, seq, ack, flags, data, missing = segment

@@ -21,7 +21,7 @@ from tlsreplay.errors import FormatError
 
 _PCAPNG = b"\n\r\r\n"
 _PCAP = (b"\xd4\xc3\xb2\xa1", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d")
-_SECRETS_BLOCK = 10
+_PACKET_BLOCK, _SECRETS_BLOCK = 6, 10
 _TLS_KEY_LOG = 0x544C534B
 _LONGEST_FRAME = 256 * 1024  # libpcap's and Wireshark's bound
 _ETHERNET = 1
@@ -88,13 +88,29 @@ class _Pcap(RawPcapReader):
 
 class _PcapNg(RawPcapNgReader):
     def next_record(self, number: int) -> Frame | Secrets | None:
-        self._number = number
-        block: Any = self._read_block(limits.CAPTURE_BLOCK_BYTES)
-        if isinstance(block, Frame):
-            return block
-        if isinstance(block, tuple):  # scapy's, from one of the rarer kinds of packet block
-            return Frame(number, block[1].linktype, block[0], block[1].wirelen)
-        return Secrets(number - 1, block) if block else None
+        """scapy reads what is in each kind of block but the commonest, where it is too slow."""
+        kind = self.f.read(4)
+        if kind == _PCAPNG:
+            self._read_block_shb()
+            return None
+        declared = self.f.read(4)
+        code, size = struct.unpack(self.endian + "II", kind + declared)
+        if size < 12:
+            raise EOFError
+        block = self.f.read(size - 8 + -size % 4)
+        if not block.endswith(declared):
+            raise EOFError
+        if code == _PACKET_BLOCK:
+            interface, captured, length = struct.unpack_from(self.endian + "I8xII", block)
+            if captured > size - 32:
+                raise _Unreadable("is corrupt (a packet is longer than its block)")
+            self._check_interface_id(interface)
+            return Frame(number, self.interfaces[interface][0], block[20 : 20 + captured], length)
+        read = self.blocktypes.get(code)
+        found: Any = read and read(block[: size - 12], limits.CAPTURE_BLOCK_BYTES)
+        if isinstance(found, tuple):  # from one of the rarer kinds of packet block
+            return Frame(number, found[1].linktype, found[0], found[1].wirelen)
+        return Secrets(number - 1, found) if found else None
 
     def _read_block_shb(self) -> None:
         super()._read_block_shb()
@@ -104,14 +120,6 @@ class _PcapNg(RawPcapNgReader):
         super()._read_block_idb(block, size)
         link_type, snap_length, options = self.interfaces[-1]
         self.interfaces[-1] = link_type, snap_length or _LONGEST_FRAME, options  # 0 is no limit
-
-    def _read_block_epb(self, block: bytes, size: int) -> Any:
-        """Nearly every block is one of these, so scapy's slow metadata is left out."""
-        interface, captured, length = struct.unpack_from(self.endian + "I8xII", block)
-        if captured > len(block) - 20:
-            raise _Unreadable("is corrupt (a packet is longer than its block)")
-        self._check_interface_id(interface)
-        return Frame(self._number, self.interfaces[interface][0], block[20 : 20 + captured], length)
 
     def _read_block_dsb(self, block: bytes, size: int) -> Any:
         kind, length = struct.unpack_from(self.endian + "II", block)

@@ -7,7 +7,7 @@ the order of the packets. A position is a sequence number that does not wrap.
 from operator import attrgetter
 from typing import NamedTuple
 
-_HALF, _MASK = 1 << 31, (1 << 32) - 1
+_HALF, MASK = 1 << 31, (1 << 32) - 1
 _by_position = attrgetter("position")
 
 
@@ -54,11 +54,12 @@ class Stream:
         for position, _, data, _, _ in sorted(self.pieces, key=_by_position):
             if position > reached:
                 return True
-            reached = max(reached, position + len(data))
+            if position + len(data) > reached:
+                reached = position + len(data)
         return reached < self.end
 
     def position(self, seq: int) -> int:
-        return self.high + ((seq - self.high + _HALF) & _MASK) - _HALF
+        return self.high + ((seq - self.high + _HALF) & MASK) - _HALF
 
     def distance(self, position: int) -> int:
         """How far a position is from all that is known of this stream."""

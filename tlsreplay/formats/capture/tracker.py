@@ -41,21 +41,23 @@ class Tracker:
         self._clock = self._next_sweep = 0
 
     def add(self, segment: Segment) -> None:
-        connection = self._find(segment)
-        if connection is None:
-            if segment.flags & RST:
-                return
-            connection = self._start(segment)
-        was_closed, had_data = connection.closed, connection.held
-        connection.add(segment)
+        same_ports = self._by_ends.get(_key(segment.source, segment.destination), [])
+        if same_ports and same_ports[-1].follow(segment):
+            connection = same_ports[-1]
+        elif (nearest := _nearest(same_ports, segment)) or not segment.flags & RST:
+            connection = nearest or self._start(segment)
+            was_closed = connection.closed
+            connection.add(segment)
+            if connection.closed and not was_closed:
+                self._closed.append((self._clock + _LINGER, connection.held, connection))
+        else:
+            return
         if connection.held and not connection.released:
-            if not had_data:
+            if connection not in self._open:
                 self._silent.pop(connection, None)
                 self._open[connection] = limits.PRELUDE_BYTES
             if connection.held > self._open[connection]:
                 self._review(connection, segment.number)
-        if connection.closed and not was_closed:
-            self._closed.append((self._clock + _LINGER, connection.held, connection))
         self._clock += _HEADER_BYTES + len(segment.data)
         if self._clock > self._next_sweep:
             self._sweep()
@@ -66,14 +68,6 @@ class Tracker:
             if breakage and not connection.closed:
                 connection.faults.append(breakage)
             self._release(connection)
-
-    def _find(self, segment: Segment) -> Connection | None:
-        best, least = None, 0
-        for connection in self._by_ends.get(_key(segment.source, segment.destination), ()):
-            distance = connection.distance(segment)
-            if distance is not None and (best is None or distance <= least):
-                best, least = connection, distance
-        return best
 
     def _start(self, segment: Segment) -> Connection:
         if len(self._silent) >= limits.SILENT_CONNECTIONS:
@@ -135,6 +129,15 @@ class Tracker:
             same_ports.remove(connection)
             if not same_ports:
                 del self._by_ends[key]
+
+
+def _nearest(connections: list[Connection], segment: Segment) -> Connection | None:
+    best, least = None, 0
+    for connection in connections:
+        distance = connection.distance(segment)
+        if distance is not None and (best is None or distance <= least):
+            best, least = connection, distance
+    return best
 
 
 def _key(one: bytes, other: bytes) -> bytes:
