@@ -73,7 +73,7 @@ def command(
     secrets, keyring = given_secrets(reading)
     with ExitStack() as stack:
         raw = FileIO(0 if capture == "-" else capture)
-        file = stack.enter_context(BufferedReader(raw, buffer_size=1 << 20))
+        file: BufferedReader = stack.enter_context(BufferedReader(raw, buffer_size=1 << 20))
         if os.path.exists(output) and not os.path.isdir(output):
             raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), output)
         os.makedirs(output, exist_ok=True)
