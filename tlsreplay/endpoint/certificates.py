@@ -2,9 +2,9 @@
 
 import threading
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from functools import cache
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
@@ -17,11 +17,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from tlsreplay.endpoint import seeds
 from tlsreplay.endpoint.identity import Identity
 
-_LOOPBACK: list[x509.GeneralName] = [
-    x509.DNSName("localhost"),
-    x509.IPAddress(ip_address("127.0.0.1")),
-    x509.IPAddress(ip_address("::1")),
-]
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _WRONG_HOST = "wrong-host.invalid"
 _USAGES = (
     "digital_signature",
@@ -34,6 +30,17 @@ _USAGES = (
     "encipher_only",
     "decipher_only",
 )
+_UNREADABLE = (
+    ValueError,
+    TypeError,
+    KeyError,
+    x509.InvalidVersion,
+    x509.DuplicateExtension,
+    x509.UnsupportedGeneralNameType,
+)
+# Connections mint on their own threads, and two CAs of one name would not verify each other.
+_lock = threading.Lock()
+_authorities: dict[str | None, "Authority"] = {}
 
 
 class Request(NamedTuple):
@@ -47,72 +54,73 @@ class Request(NamedTuple):
     role: str = "server"
 
 
-class _Issuer(NamedTuple):
+class _Holder(NamedTuple):
     name: x509.Name
     key: Any
+    kind: str = "ECDSA"
 
 
-def _name(common_name: str) -> x509.Name:
-    organisation = x509.NameAttribute(NameOID.ORGANIZATION_NAME, "tlsreplay")
-    return x509.Name([organisation, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+def authority(seed: str | None) -> "Authority":
+    """One for each process and seed, so that every double of a test run has the same CA."""
+    with _lock:
+        if seed not in _authorities:
+            _authorities[seed] = Authority(seed)
+        return _authorities[seed]
 
 
 class Authority:
     def __init__(self, seed: str | None) -> None:
         self.seed = seed
-        self._root = self._issuer("tlsreplay test CA")
-        self.certificate = self._sign_authority(self._root, self._root)
+        self._root = self._holder("tlsreplay test CA")
+        self.certificate = self._root_certificate(self._root)
         self._issued: dict[Request, Identity] = {}
-        self._lock = threading.Lock()
 
     def identity(self, request: Request) -> Identity:
-        with self._lock:
+        with _lock:
             if request not in self._issued:
                 self._issued[request] = self._mint(request)
             return self._issued[request]
 
-    def _issuer(self, name: str) -> _Issuer:
-        return _Issuer(_name(name), seeds.private_key(self.seed, name, "ECDSA", "SECP256R1"))
+    def _holder(self, name: str) -> _Holder:
+        return _Holder(_name(name), seeds.private_key(self.seed, name, "ECDSA", "SECP256R1"))
 
     def _mint(self, request: Request) -> Identity:
+        name, alternatives = _names(request)
         key = seeds.private_key(self.seed, request.role, request.kind, request.curve)
-        subject, names = _names(request)
-        issuer, chain = self._root, []
+        subject, issuer, chain = _Holder(name, key, request.kind), self._root, []
         if "self-signed" in request.faults:
-            issuer = _Issuer(subject, key)
+            issuer = subject
         elif "missing-intermediate" in request.faults:
-            issuer = self._issuer("tlsreplay missing intermediate CA")
+            issuer = self._holder("tlsreplay missing intermediate CA")
         elif "untrusted-root" in request.faults:
-            issuer = self._issuer("tlsreplay untrusted CA")
-            chain = [self._sign_authority(issuer, issuer)]
+            issuer = self._holder("tlsreplay untrusted CA")
+            chain = [self._root_certificate(issuer)]
         usages = ["digital_signature", *(["key_encipherment"] if request.kind == "RSA" else [])]
         purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         builder = (
-            self._builder(_Issuer(subject, key), issuer, usages, request)
-            .add_extension(x509.SubjectAlternativeName(names), critical=False)
+            self._builder(subject, issuer, usages, request)
+            .add_extension(alternatives, critical=False)
             .add_extension(x509.ExtendedKeyUsage(purposes), critical=False)
         )
-        return Identity((_signed(builder, issuer.key), *chain), key)
+        return Identity((self._signed(builder, issuer), *chain), key)
 
-    def _sign_authority(self, subject: _Issuer, issuer: _Issuer) -> bytes:
+    def _root_certificate(self, root: _Holder) -> bytes:
         usages = ["key_cert_sign", "crl_sign"]
-        return _signed(
-            self._builder(subject, issuer, usages, Request("ECDSA", role="CA")), issuer.key
-        )
+        return self._signed(self._builder(root, root, usages, Request("ECDSA", role="CA")), root)
 
     def _builder(
-        self, subject: _Issuer, issuer: _Issuer, usages: list[str], request: Request
+        self, subject: _Holder, issuer: _Holder, usages: list[str], request: Request
     ) -> x509.CertificateBuilder:
         public = subject.key.public_key()
-        label = f"serial/{subject.name.public_bytes().hex()}/{request.role}/{request.kind}"
+        # NSS refuses two certificates that share an issuer and a serial number.
+        parts = request.role, request.kind, request.curve, request.like.hex(), request.host or ""
+        label = "/".join(("serial", *parts, *sorted(request.faults)))
         start, end = self._validity(request)
         return (
             x509.CertificateBuilder()
             .subject_name(subject.name)
             .issuer_name(issuer.name)
-            .public_key(
-                public, **({"rsa_padding": padding.PSS} if request.kind == "RSA-PSS" else {})
-            )
+            .public_key(public, rsa_padding=padding.PSS if subject.kind == "RSA-PSS" else None)
             .serial_number(int.from_bytes(b"\1" + seeds.derive(self.seed, label, 15)))
             .not_valid_before(start)
             .not_valid_after(end)
@@ -136,42 +144,59 @@ class Authority:
         now = datetime.now(UTC)
         return now - timedelta(days=1), now + timedelta(days=90)
 
+    def _signed(self, builder: x509.CertificateBuilder, issuer: _Holder) -> bytes:
+        """The same bytes for the same seed, whatever the issuer's kind of key."""
+        key, kind = issuer.key, issuer.kind
+        unsalted = padding.PSS(padding.MGF1(hashes.SHA256()), 0)
+        certificate = builder.sign(
+            key,
+            hashes.SHA256() if kind in ("ECDSA", "RSA", "RSA-PSS") else None,
+            rsa_padding=unsalted if kind == "RSA-PSS" else None,
+            ecdsa_deterministic=True if kind == "ECDSA" else None,
+        )
+        der = certificate.public_bytes(Encoding.DER)
+        if self.seed is None or not seeds.is_mldsa(key):
+            return der
+        signature = seeds.sign_mldsa(key, certificate.tbs_certificate_bytes)
+        return der[: -len(signature)] + signature
 
-@cache
-def authority(seed: str | None) -> Authority:
-    """One for each process and seed, so that every double of a test run has the same CA."""
-    return Authority(seed)
+
+def _name(common_name: str) -> x509.Name:
+    organisation = x509.NameAttribute(NameOID.ORGANIZATION_NAME, "tlsreplay")
+    return x509.Name([organisation, x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
-def _signed(builder: x509.CertificateBuilder, key: Any) -> bytes:
-    algorithm = hashes.SHA256() if hasattr(key, "key_size") else None
-    deterministic = True if hasattr(key, "curve") else None
-    return builder.sign(key, algorithm, ecdsa_deterministic=deterministic).public_bytes(
-        Encoding.DER
-    )
-
-
-def _names(request: Request) -> tuple[x509.Name, list[x509.GeneralName]]:
+def _names(request: Request) -> tuple[x509.Name, x509.SubjectAlternativeName]:
     if "wrong-host" in request.faults:
-        return _name(_WRONG_HOST), [x509.DNSName(_WRONG_HOST)]
-    subject = _name("localhost" if request.role == "server" else "tlsreplay client")
-    hosts = [request.host] if request.host else []
+        return _name(_WRONG_HOST), x509.SubjectAlternativeName(_host_names(_WRONG_HOST))
+    subject, names = _recorded_names(request.like)
+    if subject and not names:  # clients no longer look at the common name
+        common = (str(name.value) for name in subject.get_attributes_for_oid(NameOID.COMMON_NAME))
+        names += _host_names(*(name for name in common if "." in name))
+    names += _host_names(request.host or "", *_LOOPBACK)
+    subject = subject or _name("localhost" if request.role == "server" else "tlsreplay client")
+    return subject, x509.SubjectAlternativeName(dict.fromkeys(names))
+
+
+def _recorded_names(certificate: bytes) -> tuple[x509.Name | None, list[x509.GeneralName]]:
+    """A sloppy certificate lends the names that can be read, and written again."""
+    subject = None
     names: list[x509.GeneralName] = []
-    # A sloppy certificate that cannot be read just lends no names.
-    with suppress(ValueError, TypeError, x509.InvalidVersion, x509.DuplicateExtension):
-        with warnings.catch_warnings(action="ignore"):
-            recorded = x509.load_der_x509_certificate(request.like)
-            subject = recorded.subject or subject
-            for extension in recorded.extensions:
-                if isinstance(extension.value, x509.SubjectAlternativeName):
-                    names += extension.value
-        if not names:  # clients no longer look at the common name
-            common = (str(n.value) for n in subject.get_attributes_for_oid(NameOID.COMMON_NAME))
-            hosts += (name for name in common if "." in name)
+    with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
+        recorded = x509.load_der_x509_certificate(certificate)
+        recorded.subject.public_bytes()
+        subject = recorded.subject
+        for extension in recorded.extensions:
+            if isinstance(extension.value, x509.SubjectAlternativeName):
+                extension.value.public_bytes()
+                names += extension.value
+    return subject, names
+
+
+def _host_names(*hosts: str) -> Iterator[x509.GeneralName]:
     for host in hosts:
         try:
-            names.append(x509.IPAddress(ip_address(host)))
+            yield x509.IPAddress(ip_address(host))
         except ValueError:
-            if host.isascii() and host.isprintable() and " " not in host:
-                names.append(x509.DNSName(host))
-    return subject, list(dict.fromkeys([*names, *_LOOPBACK]))
+            if host and host.isascii() and host.isprintable() and " " not in host:
+                yield x509.DNSName(host)

@@ -29,14 +29,15 @@ from tlsreplay.wire.registry import (
 
 Hook = Callable[[m.Message], m.Message | None]
 
-_CERTIFICATE_FAULTS = (
-    "expired",
-    "not-yet-valid",
-    "wrong-host",
-    "self-signed",
-    "untrusted-root",
-    "missing-intermediate",
-)
+# Each with the part of the certificate that it decides.
+_CERTIFICATE_FAULTS = {
+    "expired": "dates",
+    "not-yet-valid": "dates",
+    "wrong-host": "names",
+    "self-signed": "issuer",
+    "untrusted-root": "issuer",
+    "missing-intermediate": "issuer",
+}
 _ACTIONS = ("drop", "repeat", "bad-mac", "stall", "close", "reset", "alert")
 _FORMS = (
     "corrupt:MESSAGE, drop:MESSAGE, repeat:MESSAGE, bad-mac:MESSAGE, stall:MESSAGE, close:MESSAGE,"
@@ -127,6 +128,21 @@ def _number(text: str, most: int) -> int | None:
 def _registered(text: str, registry: Registry, most: int, what: str) -> str:
     code = _number(text, most)
     return _one_of(text, registry.codes, what) if code is None else registry.name(code)
+
+
+def check_together(faults: Iterable[object]) -> None:
+    """Refuse what is no fault at all, and two faults of which one would hide the other."""
+    seen: dict[str, Fault] = {}
+    for fault in faults:
+        if isinstance(fault, Fault):
+            if fault.kind == "cert":
+                part = _CERTIFICATE_FAULTS[fault.target]
+            else:
+                part = f"sending {fault.target}" if fault.kind in _ACTIONS else fault.spec
+            if (other := seen.setdefault(part, fault)) != fault:
+                raise UsageError(f"the faults {other.spec} and {fault.spec} exclude each other")
+        elif not callable(fault):
+            raise UsageError(f"a fault is a string or a function, not {fault!r:.40}")
 
 
 def name_of(fault: Fault | Hook) -> str:

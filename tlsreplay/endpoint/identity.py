@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tlsreplay.crypto.publickeys import PublicKey, public_key_of
@@ -20,12 +21,23 @@ class Identity(NamedTuple):
 
 
 def pem_blocks(content: bytes, label: bytes) -> list[bytes]:
-    pattern = rb"-----BEGIN " + label + rb"-----([\w\s+/=]*)-----END"
-    return [base64.b64decode(body) for body in re.findall(pattern, content)]
+    """Raises ValueError for a damaged block, so that a chain never loses one unnoticed."""
+    blocks = []
+    begin = rb"-----BEGIN " + label + rb"-----"
+    for number, block in enumerate(re.finditer(begin + rb"([^-]*)(-----END)?", content), 1):
+        if not block[2]:
+            raise ValueError(f"PEM block {number} has no END line")
+        try:
+            blocks.append(base64.b64decode(b"".join(block[1].split()), validate=True))
+        except ValueError:
+            raise ValueError(f"PEM block {number} is not valid base64") from None
+    return blocks
 
 
 def pem(label: str, der: bytes) -> str:
-    return f"-----BEGIN {label}-----\n{base64.encodebytes(der).decode()}-----END {label}-----\n"
+    """In lines of 64 characters (RFC 7468 §2)."""
+    lines = (base64.b64encode(der[i : i + 48]).decode() for i in range(0, len(der), 48))
+    return "\n".join([f"-----BEGIN {label}-----", *lines, f"-----END {label}-----", ""])
 
 
 def read_identity(
@@ -36,11 +48,23 @@ def read_identity(
 
     content = read(certificate)
     try:
-        chain = tuple(pem_blocks(content, b"CERTIFICATE")) or (content,)
-        public = public_key_of(chain[0])
+        chain = tuple(pem_blocks(content, b"CERTIFICATE"))
+        if not chain and not content.startswith(b"\x30"):
+            raise ValueError("no certificate found; expected PEM or DER")
+        chain = chain or (content,)
+        public_key_of(chain[0])
     except (Unsupported, ValueError) as reason:
-        raise UsageError(f"{certificate}: {reason}; expected a certificate in PEM or DER") from None
-    for candidate in private_keys_in([read(key)], key):
-        if candidate.public_key() == public.key:
-            return Identity(chain, candidate)
+        raise UsageError(f"{certificate}: {reason}") from None
+    keys = private_keys_in([read(key)], key)
+    if found := _key_of(chain[0], keys):
+        return Identity(chain, found)
+    if any(_key_of(der, keys) for der in chain[1:]):
+        raise UsageError(f"{certificate}: the certificate of {key} must come first in the chain")
     raise UsageError(f"{key}: this is not the key of {certificate}")
+
+
+def _key_of(certificate: bytes, keys: list[Any]) -> Any:
+    with suppress(Unsupported):
+        public = public_key_of(certificate).key
+        return next((key for key in keys if key.public_key() == public), None)
+    return None
