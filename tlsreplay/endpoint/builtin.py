@@ -12,7 +12,7 @@ from tlsreplay.endpoint.script import Step
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.registry import KEY_UPDATE_REQUESTS
+from tlsreplay.wire.registry import KEY_UPDATE_REQUESTS, SSL3
 
 GREETING = b"hello\n"
 
@@ -27,6 +27,9 @@ def client_steps(profile: Profile, conversation: Conversation) -> Iterator[Step]
     if profile.early_data and conversation.keys.early:
         yield compatibility.pop()
         yield Step(CLIENT, m.ApplicationData, m.ApplicationData(profile.early_data), epoch="early")
+    yield Step(SERVER, m.ServerHelloDone)
+    if conversation.handshake.version == SSL3 and conversation.handshake.request:
+        yield Step(CLIENT, m.Certificate)  # which only there is optional
     yield Step(SERVER, m.Finished)
     if conversation.handshake.is_tls13:
         yield from compatibility

@@ -3,26 +3,19 @@
 from tlsreplay.crypto import groups
 from tlsreplay.crypto.hashing import size_of
 from tlsreplay.crypto.suites import suite_of
-from tlsreplay.endpoint.fitting import Fitter
+from tlsreplay.endpoint.fitting import Common, Fitter
 from tlsreplay.keyring.keyring import Session
 from tlsreplay.wire import compression
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.extensions import KeyShareEntry, OfferedPsks, PskIdentity, ServerName
-from tlsreplay.wire.registry import (
-    EMPTY_RENEGOTIATION_INFO_SCSV,
-    FALLBACK_SCSV,
-    GROUPS,
-    TLS12,
-    TLS13,
-    is_grease,
-)
-
-_SIGNALS = (EMPTY_RENEGOTIATION_INFO_SCSV, FALLBACK_SCSV)
+from tlsreplay.wire.extensions import KeyShareEntry, OfferedPsks, PskIdentity
+from tlsreplay.wire.registry import EMPTY_RENEGOTIATION_INFO_SCSV, GROUPS, TLS13, is_grease
 
 
 class ClientFitter(Fitter):
-    session: Session | None = None  # to resume, if the hello can
+    def __init__(self, *common: *Common, session: Session | None) -> None:
+        super().__init__(*common)
+        self.session = session  # to resume, if the hello can
 
     def fit(self, message: m.Message) -> m.Message | None:
         if isinstance(message, m.SSLv2ClientHello):
@@ -32,7 +25,7 @@ class ClientFitter(Fitter):
         self.conversation.prepare(self.side, message)
         if retry := self.h.retry:
             return self._second(self.h.client_hello, retry)
-        hello = self._with_options(message.without("cookie")).replace(
+        hello = message.without("cookie").replace(
             random=self.values.random("random", 32),
             session_id=self.values.random("session_id", len(message.session_id)),
         )
@@ -49,23 +42,6 @@ class ClientFitter(Fitter):
                     ext.RENEGOTIATION_INFO(b"")
                 )
         return self._with_psk(self._with_older_session(hello))
-
-    def _with_options(self, hello: m.ClientHello) -> m.ClientHello:
-        """Options win over a recording; the suites and versions they name narrow its offer."""
-        profile = self.profile
-        if profile.sni:
-            name = profile.sni.encode("utf-8", "surrogateescape")
-            hello = hello.with_extension(ext.SERVER_NAME((ServerName(0, name),)))
-        if profile.alpn:
-            hello = hello.with_extension(ext.ALPN(profile.alpn))
-        if profile.suites:
-            kept = {*_SIGNALS, *(suite.code for suite in profile.suites)}
-            hello = hello.replace(cipher_suites=tuple(s for s in hello.cipher_suites if s in kept))
-        if profile.version and profile.version != max(hello.versions, default=0):
-            hello = hello.replace(version=min(profile.version, TLS12))
-            if hello.has("supported_versions"):
-                hello = hello.with_extension(ext.OFFERED_VERSIONS((profile.version,)))
-        return hello
 
     def _shares(self, shares: tuple[KeyShareEntry, ...]) -> tuple[KeyShareEntry, ...]:
         fitted = []

@@ -14,7 +14,7 @@ from tlsreplay.protocol.hellos import downgrade_sentinel
 from tlsreplay.sides import CLIENT, SERVER
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.extensions import Extension, KeyShareEntry
+from tlsreplay.wire.extensions import Extension, KeyShareEntry, ServerName
 from tlsreplay.wire.registry import (
     CIPHER_SUITES,
     CLIENT_CERTIFICATE_TYPES,
@@ -92,9 +92,10 @@ class Composer:
             extensions += [ext.POST_HANDSHAKE_AUTH(b"")] * self.credentials.has_any
             extensions += [ext.EARLY_DATA(b"")] * bool(profile.early_data)
         version, session_id = min(versions[0], TLS12), _BLANK if tls13 else b""
-        return m.ClientHello(
+        hello = m.ClientHello(
             version, _BLANK, session_id, (*suites, *signals), (0,), tuple(extensions) or None
         )
+        return with_names(hello, profile)
 
     def _server_hello(self) -> m.ServerHello:
         hello, previous = self.h.client_hello, self.h.previous
@@ -157,6 +158,14 @@ class Composer:
             return m.CertificateRequest(b"", extensions=(ext.SIGNATURE_ALGORITHMS(schemes),))
         types = CLIENT_CERTIFICATE_TYPES["rsa_sign"], CLIENT_CERTIFICATE_TYPES["ecdsa_sign"]
         return m.CertificateRequest(None, types, schemes if self.h.version == TLS12 else None, ())
+
+
+def with_names(hello: m.ClientHello, profile: Profile) -> m.ClientHello:
+    """Asking for the profile's server name and application protocols."""
+    if profile.sni:
+        name = profile.sni.encode("utf-8", "surrogateescape")
+        hello = hello.with_extension(ext.SERVER_NAME((ServerName(0, name),)))
+    return hello.with_extension(ext.ALPN(profile.alpn)) if profile.alpn else hello
 
 
 def _older_flags() -> tuple[Extension, ...]:

@@ -42,8 +42,6 @@ def minted(
     from tlsreplay.endpoint.certificates import Request, authority  # slow to import
 
     kinds = [kind for kind in _KINDS if profile.key_kind in (None, kind[0])]
-    if profile.seed is not None:
-        kinds = [kind for kind in kinds if not kind[0].startswith("MLDSA")]  # it signs at random
     with suppress(Unsupported):
         recorded = public_key_of(like)
         kinds.sort(key=lambda kind: (kind[0] != recorded.kind, kind[1] != recorded.curve))
@@ -57,17 +55,14 @@ class Credentials:
     def __init__(
         self, side: Side, profile: Profile, conversation: Conversation, faults: frozenset[str]
     ) -> None:
-        self.side, self.profile, self.conversation, self.faults = (
-            side,
-            profile,
-            conversation,
-            faults,
-        )
+        self.side, self.profile = side, profile
+        self.conversation, self.faults = conversation, faults
 
     @property
     def has_any(self) -> bool:
         profile = self.profile
-        return bool(self.side == SERVER or profile.client_auth or profile.identity or self.faults)
+        asked_to = profile.client_auth or "post-handshake-auth" in profile.then
+        return bool(self.side == SERVER or asked_to or profile.identity or self.faults)
 
     def can_serve(self, suite: Suite, version: int) -> bool:
         return not suite.authentication or self.choose(b"", suite, version) is not None

@@ -9,41 +9,57 @@ from tlsreplay.endpoint.mismatch import first_difference
 # brief: as open, but one reply or a moment's silence is enough.
 Mode = Literal["recorded", "any", "echo", "open", "brief"]
 
+_SHOWN = 40
+
 
 class Data:
-    def __init__(self, mode: Mode, expected: bytes = b"", expected_early: bytes = b"") -> None:
-        self.mode, self.expected, self.expected_early = mode, expected, expected_early
+    """The peer's data is one stream, however it is cut and whether or not it begins as 0-RTT.
+
+    The first `early_size` bytes of `expected` were 0-RTT data in the recording. A peer that gets
+    none accepted may send them after the handshake instead, or not at all.
+    """
+
+    def __init__(self, mode: Mode, expected: bytes = b"", early_size: int = 0) -> None:
+        self.mode, self.expected, self._early_size = mode, expected, early_size
         self.received = bytearray()
-        self.early = bytearray()
-        self._echoed = (0, 0)
+        self._echoed = 0
+        self._forgone = 0  # how much early data the peer left out
         self._awaited = 0  # how much must have come before we go on
         self._answered = 0  # how much had come when we last sent
 
-    def hear(self, data: bytes, early: bool) -> str | None:
+    @property
+    def _position(self) -> int:
+        return self._forgone + len(self.received)
+
+    @property
+    def is_ahead(self) -> bool:
+        """Whether recorded data has come that the script has not yet reached."""
+        return self.mode == "recorded" and self._position > self._awaited
+
+    def hear(self, data: bytes) -> str | None:
         """Returns what is wrong with it, if anything."""
-        stream, expected = (
-            (self.early, self.expected_early) if early else (self.received, self.expected)
-        )
-        start = len(stream)
-        stream += data
-        wanted = expected[start : start + len(data)]
-        if self.mode != "recorded" or wanted == data:
+        start = self._position
+        self.received += data
+        if self.mode != "recorded" or self.expected.startswith(data, start):
             return None
+        if not self._forgone and self.expected.startswith(self.received, self._early_size):
+            self._forgone = self._early_size
+            return None
+        wanted = self.expected[start : start + len(data)]
         at = first_difference(wanted, data)
         at = len(wanted) if at is None else at
-        recorded = expected[start + at : start + at + 40]
+        recorded = self.expected[start + at : start + at + _SHOWN]
         return (
-            f"application data differs at byte {start + at}: got {data[at : at + 40]!r},"
+            f"application data differs at byte {start + at}: got {data[at : at + _SHOWN]!r},"
             f" recorded {repr(recorded) if recorded else 'no more'} (--data any accepts it)"
         )
 
-    def take_echo(self, early_accepted: bool) -> bytes:
-        early, later = self._echoed
-        self._echoed = len(self.early), len(self.received)
-        pending = self.early[early:] * early_accepted + self.received[later:]
-        return bytes(pending) if self.mode == "echo" else b""
+    def take_echo(self) -> bytes:
+        start, self._echoed = self._echoed, len(self.received)
+        return bytes(self.received[start:]) if self.mode == "echo" else b""
 
     def expect(self, size: int) -> None:
+        """The script has reached so many more of the peer's bytes."""
         if self.mode == "recorded":
             self._awaited += size
         elif self.mode == "any" and size:
@@ -54,7 +70,10 @@ class Data:
 
     def missing(self, peer_closed: bool) -> str | None:
         """What we are still waiting for."""
-        if len(self.received) >= self._awaited or (peer_closed and self.mode == "any"):
+        if self._position >= self._awaited:
             return None
-        rest = self.expected[len(self.received) : self._awaited][:40]
-        return f"application data {rest!r}" if self.mode == "recorded" else "application data"
+        if self.mode == "any":
+            return None if peer_closed else "application data"
+        if self.mode != "recorded" or (not self.received and self._awaited <= self._early_size):
+            return None
+        return f"application data {self.expected[self._position : self._awaited][:_SHOWN]!r}"

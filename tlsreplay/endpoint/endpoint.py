@@ -184,8 +184,8 @@ class Endpoint:
         """Go on as if it had been said, but keep it out of the hash, and change no keys for it."""
         if isinstance(message, _CHANGE_KEYS):
             self.conversation.cursor.advance(self.side, step.kind)
-        elif isinstance(message, m.HandshakeMessage):
-            self.conversation.accept(self.side, message, b"")
+        elif isinstance(message, m.HandshakeMessage) and step.kind is not m.CertificateRequest:
+            self.conversation.accept(self.side, message, b"")  # an unsent request gets no answer
 
     def _put(self, step: Step, message: m.Message, spoil: bool = False) -> Event | None:
         conversation, h, writer = self.conversation, self.conversation.handshake, self.writer
@@ -206,9 +206,8 @@ class Endpoint:
             limit = 0xFFFF  # its records are as recorded, right or wrong
         if content_type in (HANDSHAKE, APPLICATION_DATA):
             limit = self.faults.record_limit(limit)
-        if spoil:
-            writer.flush()
-            cuts = (Cut(),)
+        if spoil and protection:
+            protection, cuts = self.faults.with_bad_mac(message, protection), (Cut(),)
         version = self._record_version(message)
         writer.write(
             HANDSHAKE if content_type == SSL2 else content_type,
@@ -218,8 +217,6 @@ class Endpoint:
             version,
             limit,
         )
-        if spoil:
-            self.faults.spoil(writer.output, message, protected=bool(protection))
         if isinstance(message, SkippedEarlyData):
             return None
         self.observe(self.side, message)

@@ -4,7 +4,6 @@ A field is kept as it is wherever the peer allows, and so is one that was wrong 
 that may be the very thing under test.
 """
 
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from tlsreplay.crypto import groups
@@ -13,6 +12,7 @@ from tlsreplay.crypto.publickeys import public_key_of
 from tlsreplay.endpoint.credentials import Credentials, minted
 from tlsreplay.endpoint.endpoint import Refusal
 from tlsreplay.endpoint.profile import Profile
+from tlsreplay.endpoint.remarks import Remarks
 from tlsreplay.endpoint.values import NewValues
 from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import Session
@@ -25,6 +25,8 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
 from tlsreplay.wire.registry import GROUPS, SIGNATURE_SCHEMES, SSL3, TLS12
 
+Common = tuple[Profile, NewValues, Credentials, Remarks, list[Session]]  # a Fitter's arguments
+
 
 class Fitter:
     """What both sides do alike. ClientFitter and ServerFitter add their hellos."""
@@ -34,12 +36,13 @@ class Fitter:
         profile: Profile,
         values: NewValues,
         credentials: Credentials,
-        external: Iterable[Session] = (),
+        remarks: Remarks,
+        external: list[Session],
     ) -> None:
         self.profile, self.values, self.credentials = profile, values, credentials
-        self.note: Callable[[str], None] = lambda text: None
+        self.remarks, self.note = remarks, remarks.note
         self.side, self.conversation = values.side, values.conversation
-        self.external = list(external)  # the PSKs that the user gave
+        self.external = external  # the PSKs that the user gave
         self.flaws: frozenset[str] = frozenset()  # of the message in hand
         self._tickets = 0
 
@@ -98,7 +101,7 @@ class Fitter:
                 "illegal_parameter", f"the client's key share is invalid: {error}"
             ) from None
 
-    def _certificate(self, message: m.Certificate) -> m.Certificate | None:
+    def _certificate(self, message: m.Certificate) -> m.Certificate | m.Alert:
         h, context = self.h, None
         assert h.suite is not None
         if h.is_tls13:
@@ -110,7 +113,7 @@ class Fitter:
         if message.certificate_list:
             entries = self._chain(message.certificate_list[0])
         if not entries and self.side == CLIENT and h.version == SSL3:
-            return None
+            return m.Alert.named("no_certificate")  # RFC 6101 §5.6.6
         return m.Certificate(context, entries)
 
     def _chain(self, leaf: m.CertificateEntry) -> tuple[m.CertificateEntry, ...]:
@@ -146,11 +149,8 @@ class Fitter:
         except DecodeError:
             return message
         asked = self.h.client_hello if self.side == SERVER else self.h.request
-        if (
-            certificate
-            and asked
-            and message.algorithm in (asked.get(ext.COMPRESS_CERTIFICATE) or ())
-        ):
+        offered = (asked and asked.get(ext.COMPRESS_CERTIFICATE)) or ()
+        if isinstance(certificate, m.Certificate) and message.algorithm in offered:
             return compression.compress(certificate, message.algorithm)
         self.note("sent the certificate uncompressed: the peer does not offer the algorithm")
         return certificate
@@ -179,7 +179,7 @@ class Fitter:
                 code = self.choose_group(code, self.usable_groups(tls13=False))
             ecdh = m.ServerECDHParams(m.NAMED_CURVE, code, self.share(code))
         elif context.key_exchange == "DHE":
-            dh = message.dh or self._dh_params()
+            dh = message.dh if message.dh and not self.profile.groups else self._dh_params()
             if "dh.public" not in self.flaws and (group := group_in(m.ServerKeyExchange(dh=dh))):
                 dh = dh.replace(public=self.values.share("DH", group))
         hint = (message.psk_identity_hint or b"") if context.psk else None

@@ -33,6 +33,24 @@ _DEFAULT_SCHEMES = """
 """
 DEFAULT_GROUPS = tuple(GROUPS[name] for name in _DEFAULT_GROUPS.split())
 DEFAULT_SCHEMES = tuple(SIGNATURE_SCHEMES[name] for name in _DEFAULT_SCHEMES.split())
+# The option that sets each field of a Profile.
+_OPTIONS = {
+    "version": "--tls",
+    "suites": "--cipher",
+    "groups": "--group",
+    "schemes": "--sigalg",
+    "alpn": "--alpn",
+    "sni": "--sni",
+    "key_kind": "--cert-type",
+    "identity": "--cert",
+    "client_auth": "--client-auth",
+    "seed": "--seed",
+    "send": "--send",
+    "early_data": "--early-data",
+    "resume": "--resume",
+    "then": "--then",
+    "prelude": "--prelude",
+}
 
 Names = str | Sequence[str]
 
@@ -80,6 +98,15 @@ class Profile(NamedTuple):
     extensions: tuple[Extension, ...] = ()  # further answers, for a client that asks
     fallback: bool = False
 
+    @property
+    def given(self) -> list[str]:
+        """The options that were set, as the command line spells them."""
+        return [o for name, o in _OPTIONS.items() if getattr(self, name) not in (None, (), False)]
+
+    @property
+    def certificate_kind(self) -> str | None:
+        return self.identity.public.kind if self.identity else self.key_kind
+
     def versions(self, side: Side) -> list[int]:
         """Best first. A client offers an old version only when nothing else will do."""
         fitting = [v for v in range(TLS13, SSL3 - 1, -1) if self.suites_for(v, side)]
@@ -88,8 +115,11 @@ class Profile(NamedTuple):
         return fitting if side == SERVER else [v for v in fitting if v >= TLS12] or fitting[:1]
 
     def suites_for(self, version: int, side: Side) -> list[Suite]:
-        kind = self.identity.public.kind if self.identity else self.key_kind
+        kind = self.certificate_kind
         if kind and version < TLS12 and kind not in ("RSA", "ECDSA") and side == SERVER:
+            return []
+        schemes = filter(None, map(scheme_of, self.schemes))
+        if version == TLS13 and self.schemes and not any(s.allowed_in_tls13 for s in schemes):
             return []
         return [
             suite
@@ -211,9 +241,6 @@ def make_profile(side: Side, **options: Unpack[Options]) -> Profile:
     if not all(0 < len(name) < 256 for name in alpn) or len(_as_bytes(sni) or b"") > 255:
         raise UsageError("an ALPN or SNI name has 1 to 255 bytes")
     schemes = tuple(map(scheme_named, _listed(options.get("sigalg"))))
-    names = map(SIGNATURE_SCHEMES.name, schemes)
-    if options.get("seed") is not None and any(name.startswith("mldsa") for name in names):
-        raise UsageError("ML-DSA only signs at random, so it cannot go with --seed")
     profile = Profile(
         version=VERSION_OPTIONS[_choice(str(tls), VERSION_OPTIONS, "--tls")] if tls else None,
         suites=tuple(map(suite_named, _listed(options.get("cipher")))),
@@ -232,8 +259,16 @@ def make_profile(side: Side, **options: Unpack[Options]) -> Profile:
         then=tuple(_choice(action, ACTIONS, "--then") for action in _listed(options.get("then"))),
         prelude=tuple(map(_turn, _listed(options.get("prelude")))),
     )
+    if profile.identity and profile.key_kind not in (None, profile.certificate_kind):
+        raise UsageError(f"--cert-type is {cert_type}, but {cert} has {profile.identity.public}")
     if not profile.versions(side):
-        given = ("tls", "cipher", "group", *(("cert_type", "cert") if side == SERVER else ()))
+        given = (
+            "tls",
+            "cipher",
+            "group",
+            "sigalg",
+            *(("cert_type", "cert") if side == SERVER else ()),
+        )
         named = (
             f"--{name.replace('_', '-')} {' '.join(map(str, _values(options, name)))}"
             for name in given

@@ -16,6 +16,8 @@ from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.records import SSL2
 
+CLOSE = m.Alert.named("close_notify")
+
 
 class SkippedEarlyData(m.Unreadable):
     """A 0-RTT record that the server skipped and we cannot open, as it stands."""
@@ -42,6 +44,26 @@ class Step(NamedTuple):
     content_type: int = 0  # for an Unreadable
     flaws: frozenset[str] = frozenset()  # the fields that broke a rule; "" for its place in order
 
+    @property
+    def is_hidden(self) -> bool:
+        """Whether it stands for a record that could not be opened."""
+        return self.kind is m.Unreadable and not self.content_type
+
+    @property
+    def is_early_data(self) -> bool:
+        return self.epoch == "early" and self.kind is m.ApplicationData
+
+
+def kind_of(message: m.Message) -> type[m.Message]:
+    """The row of the order tables that a message fills."""
+    if isinstance(message, m.CompressedCertificate):
+        return m.Certificate
+    return m.ClientHello if isinstance(message, m.SSLv2ClientHello) else type(message)
+
+
+def is_refusal(message: m.Message | None) -> bool:
+    return isinstance(message, m.Alert) and (message.fatal or message.reason == "no_renegotiation")
+
 
 class Tolerance(NamedTuple):
     """Which broken rules an endpoint lets pass. Its own messages go through the rules too."""
@@ -66,9 +88,14 @@ class Script:
             for problem in entry.event.problems
         )
 
-    def readable_steps(self) -> Iterator[Step]:
-        """Without what could not be opened. The clear records after those are kept."""
-        return (s for s in self.steps if not issubclass(s.kind, m.Unreadable) or s.content_type)
+    def live_steps(self) -> Iterator[Step]:
+        """Without the early data that could not be opened: only exact replay can send that."""
+        return (step for step in self.steps if step.kind is not SkippedEarlyData)
+
+    @property
+    def offers_session(self) -> bool:
+        """Whether the client can only do as recorded if it holds a session."""
+        return self.handshake.resumed or any(step.epoch == "early" for step in self.steps)
 
     @property
     def is_whole(self) -> bool:
@@ -103,8 +130,7 @@ def _step(entry: Entry) -> Step:
     elif isinstance(message, m.ClientHello):
         message = _without_known_binders(message, event.problems)
     flaws = frozenset(problem.field for problem in event.problems if problem.kind == "illegal")
-    kind = m.Certificate if isinstance(message, m.CompressedCertificate) else type(message)
-    kind = m.ClientHello if kind is m.SSLv2ClientHello else kind
+    kind = kind_of(message)
     return Step(
         entry.sender, kind, message, tuple(cuts), entry.settled, entry.epoch, content_type, flaws
     )

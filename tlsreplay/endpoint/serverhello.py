@@ -5,10 +5,12 @@ from typing import TypeVar
 from tlsreplay.crypto.hashing import size_of
 from tlsreplay.crypto.suites import suite_of
 from tlsreplay.endpoint.endpoint import Refusal
-from tlsreplay.endpoint.fitting import Fitter
+from tlsreplay.endpoint.fitting import Common, Fitter
 from tlsreplay.keyring.keyring import Session
 from tlsreplay.protocol import psk
+from tlsreplay.protocol.handshake import Handshake
 from tlsreplay.protocol.hellos import DOWNGRADE, reveals_downgrade
+from tlsreplay.sides import CLIENT
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.extensions import Extensible, KeyShareEntry
@@ -16,10 +18,16 @@ from tlsreplay.wire.registry import CIPHER_SUITES, PSK_DHE_KE, PSK_KE, TLS13, VE
 
 E = TypeVar("E", bound=Extensible)
 
+_VERSION_FIELDS = {"version", "extensions.supported_versions"}
+
 
 class ServerFitter(Fitter):
-    may_resume = True  # before TLS 1.3; there, the template's pre_shared_key says so
-    recorded: m.ClientHello | None = None  # the hello that the templates answer
+    def __init__(self, *common: *Common, recorded: Handshake | None) -> None:
+        super().__init__(*common)
+        # The hello that the templates answer.
+        self.recorded = recorded.get(CLIENT, m.ClientHello) if recorded else None
+        # Before TLS 1.3. There, the template's pre_shared_key says so.
+        self.may_resume = not recorded or recorded.resumed
 
     def preface(self, message: m.Message) -> m.Message | None:
         """A HelloRetryRequest, if the client sent no share that we can use."""
@@ -54,19 +62,16 @@ class ServerFitter(Fitter):
         return self._tls13(message) if message.selected_version == TLS13 else self._older(message)
 
     def _check_offer(self, message: m.ServerHello) -> None:
-        hello, version = self.h.client_hello, message.selected_version
-        if version not in hello.versions and not self.flaws & {
-            "version",
-            "extensions.supported_versions",
-        }:
-            ours, offered = VERSIONS.name(version), VERSIONS.listed(hello.versions)
-            raise Refusal("protocol_version", f"recorded {ours}, but the client offered {offered}")
-        if message.cipher_suite not in hello.cipher_suites and "cipher_suite" not in self.flaws:
-            ours, offered = (
-                CIPHER_SUITES.name(message.cipher_suite),
-                CIPHER_SUITES.listed(hello.cipher_suites, 64),
-            )
-            raise Refusal("handshake_failure", f"recorded {ours}, but the client offered {offered}")
+        hello, version, suite = self.h.client_hello, message.selected_version, message.cipher_suite
+        for names, alert, fields, ours, offered in (
+            (VERSIONS, "protocol_version", _VERSION_FIELDS, version, hello.versions),
+            (CIPHER_SUITES, "handshake_failure", {"cipher_suite"}, suite, hello.cipher_suites),
+        ):
+            if ours not in offered and not self.flaws & fields:
+                listed = names.listed(offered, 64)
+                raise Refusal(
+                    alert, f"recorded {names.name(ours)}, but the client offered {listed}"
+                )
 
     def _offers(self) -> dict[int, bytes]:
         return {s.group: s.key_exchange for s in self.h.client_hello.get(ext.CLIENT_SHARES) or ()}
@@ -75,13 +80,11 @@ class ServerFitter(Fitter):
         random = self.values.random("random", 32)
         if not message.random[24:].startswith(DOWNGRADE):
             return random
-        if not self.recorded:
-            return random[:24] + message.random[24:]
-        # The recorded client offered less. This one would take the sentinel for an attack.
         alarming = reveals_downgrade(self.h.client_hello, message.version, message.random)
-        return (
-            random if alarming and "random" not in self.flaws else random[:24] + message.random[24:]
-        )
+        if self.recorded and alarming and "random" not in self.flaws:
+            self.note("left out the downgrade sentinel: this client offers more, and would refuse")
+            return random
+        return random[:24] + message.random[24:]
 
     def _retry(self, message: m.HelloRetryRequest) -> m.HelloRetryRequest | None:
         if cookie := message.get(ext.COOKIE):
@@ -150,7 +153,9 @@ class ServerFitter(Fitter):
         if not (suite and suite.bulk and suite.bulk.mode == "CBC"):
             message = message.without("encrypt_then_mac")  # RFC 7366 §3
         # A server that was never asked may well have known RFC 5746, which clients now demand.
-        if self.recorded and not self.recorded.offers("renegotiation_info") and not h.previous:
+        unasked = self.recorded and not self.recorded.offers("renegotiation_info")
+        if unasked and hello.offers("renegotiation_info") and not h.previous:
+            self.note("added renegotiation_info: the recorded client did not ask for it")
             message = message.with_extension(ext.RENEGOTIATION_INFO(b""))
         message = self._answers(message)
         if self.may_resume and self._session(message):

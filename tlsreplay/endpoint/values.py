@@ -9,9 +9,9 @@ from typing import Any
 from tlsreplay.crypto import rawrsa, signatures
 from tlsreplay.crypto.groups import Group, Part, Share
 from tlsreplay.crypto.protection import Plaintext, Protection
+from tlsreplay.endpoint import seeds
 from tlsreplay.endpoint.endpoint import Values
 from tlsreplay.endpoint.identity import Identity
-from tlsreplay.endpoint.seeds import derive
 from tlsreplay.keyring.keyring import Agreement, Candidate, Source, Transport
 from tlsreplay.keyring.sources import PrivateKeys
 from tlsreplay.protocol.conversation import Conversation
@@ -38,7 +38,8 @@ class NewValues(Values, Source):
         if self.seed is None:
             return os.urandom(size)
         self._uses[label] += 1
-        return derive(self.seed, f"{self.side}/{self.connection}/{label}/{self._uses[label]}", size)
+        path = f"{self.side}/{self.connection}/{label}/{self._uses[label]}"
+        return seeds.derive(self.seed, path, size)
 
     def _source(self, label: str) -> Callable[[int], bytes]:
         return partial(self.random, label)
@@ -75,12 +76,13 @@ class NewValues(Values, Source):
         if not scheme or not scheme.fits(self.identity.public, tls13=False):
             return message  # a recorded or edited scheme that our key cannot sign with
         contents = self.conversation.schedule.signed_contents(self.side, message, scheme)
+        if not contents:
+            return message
+        key, content = self.identity.key, contents[0].value
+        if self.seed is not None and seeds.is_mldsa(key):
+            return message.replace(signature=seeds.sign_mldsa(key, content))
         salt = None if self.seed is None else self._source("PSS salt")
-        for content in contents[:1]:
-            return message.replace(
-                signature=signatures.sign(scheme, self.identity.key, content.value, salt)
-            )
-        return message
+        return message.replace(signature=signatures.sign(scheme, key, content, salt))
 
     def choose(self, protection: Protection, plain: Plaintext) -> Plaintext:
         return protection.choose(plain, self._source("IV"))
