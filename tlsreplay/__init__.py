@@ -8,11 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tlsreplay import messages as messages
     from tlsreplay.analysis.verdict import Finding as Finding
     from tlsreplay.analysis.verify import Report as Report
     from tlsreplay.analysis.verify import verify as verify
-    from tlsreplay.endpoint.connection import Connection as Connection
-    from tlsreplay.endpoint.connection import Result as Result
+    from tlsreplay.endpoint.result import Offer as Offer
+    from tlsreplay.endpoint.result import Result as Result
     from tlsreplay.errors import Error as Error
     from tlsreplay.errors import FormatError as FormatError
     from tlsreplay.errors import UsageError as UsageError
@@ -23,18 +24,38 @@ if TYPE_CHECKING:
     from tlsreplay.formats.transcript import Flow as Flow
     from tlsreplay.formats.transcript import Transcript as Transcript
     from tlsreplay.live.doubles import Client as Client
+    from tlsreplay.live.doubles import Connection as Connection
     from tlsreplay.live.doubles import Server as Server
 
 _EXPORTS = {
     "analysis.verdict": ["Finding"],
     "analysis.verify": ["Report", "verify"],
-    "endpoint.connection": ["Connection", "Result"],
+    "endpoint.result": ["Offer", "Result"],
     "errors": ["Error", "FormatError", "UsageError"],
     "formats.store": ["dump", "dumps", "load", "loads"],
     "formats.transcript": ["Flow", "Transcript"],
-    "live.doubles": ["Client", "Server"],
+    "live.doubles": ["Client", "Connection", "Server"],
 }
-__all__ = [name for names in _EXPORTS.values() for name in names]
+__all__ = [
+    "Client",
+    "Connection",
+    "Error",
+    "Finding",
+    "Flow",
+    "FormatError",
+    "Offer",
+    "Report",
+    "Result",
+    "Server",
+    "Transcript",
+    "UsageError",
+    "dump",
+    "dumps",
+    "load",
+    "loads",
+    "messages",
+    "verify",
+]
 
 
 def __dir__() -> list[str]:
@@ -44,6 +65,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "messages":
+            return import_module("tlsreplay.messages")
         for module, names in _EXPORTS.items():
             if name in names:
                 return getattr(import_module(f"tlsreplay.{module}"), name)

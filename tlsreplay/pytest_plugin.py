@@ -4,19 +4,16 @@ pytest loads this module for every test run, so it imports nothing until a fixtu
 """
 
 from collections.abc import Callable, Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
 
 if TYPE_CHECKING:
-    from tlsreplay.endpoint.connection import Result
+    from tlsreplay import Client, Result, Server, Transcript
     from tlsreplay.formats.text import StrPath
-    from tlsreplay.formats.transcript import Transcript
-    from tlsreplay.live.doubles import Client, Double, Server
-    from tlsreplay.live.sockets import Address
 
-# A test's doubles, each with whether its peer is expected to stray.
-_DOUBLES = pytest.StashKey[list[tuple["Double", bool]]]()
+_D = TypeVar("_D", "Server", "Client")
+_DOUBLES = pytest.StashKey["list[Server | Client]"]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,81 +23,80 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     """Judge the doubles as part of the test, so that a stray is a failure and not an error."""
     try:
-        yield
-    except BaseException:
-        if complaints := _close(item):
-            item.add_report_section("call", "tlsreplay", complaints)
+        returned = yield
+    except (Exception, pytest.fail.Exception):
+        # The test has failed already, and what its doubles saw may tell why.
+        if seen := "\n\n".join(filter(None, map(_what_it_saw, _taken(item)))):
+            item.add_report_section("call", "tlsreplay", seen)
         raise
-    if complaints := _close(item):
+    if complaints := "\n\n".join(filter(None, map(_complaint, _taken(item)))):
         pytest.fail(complaints, pytrace=False)
+    return returned
 
 
-def _close(item: pytest.Item) -> str:
-    complaints = []
+def _taken(item: pytest.Item) -> "Iterator[Server | Client]":
+    """The latest first: it may be a client that is talking to an earlier server."""
     doubles = item.stash.get(_DOUBLES, [])
     while doubles:
-        from tlsreplay.report.results import explanation
+        yield doubles.pop()
 
-        double, may_stray = doubles.pop()
+
+def _complaint(double: "Server | Client") -> str:
+    from traceback import format_exc
+
+    from tlsreplay.errors import Error
+    from tlsreplay.live.doubles import Complaint
+
+    try:
+        double.check()
+    except (Complaint, Error) as error:
+        return str(error)
+    except (Exception, pytest.fail.Exception):
+        return f"a double's connection raised an exception:\n{format_exc()}"
+    return ""
+
+
+def _what_it_saw(double: "Server | Client") -> str:
+    from tlsreplay.report.results import explanation
+
+    return _complaint(double) or next((explanation(r) for r in double.results if not r.ok), "")
+
+
+def _starter(request: pytest.FixtureRequest, kind: type[_D]) -> Iterator[Callable[..., _D]]:
+    def start(*arguments: Any, **options: Any) -> _D:
+        __tracebackhide__ = True
+        double = kind(*arguments, **options)
+        request.node.stash.setdefault(_DOUBLES, []).append(double)
+        return double
+
+    yield start
+    for double in _taken(request.node):  # if the test was skipped, or never called
         double.close()
-        complaints += [f"the double failed: {error!r}" for error in double._errors]
-        for result in double.results:
-            if not result.ok and (not may_stray or result._fault_missed):
-                complaints.append(f"the TLS {double._side} double: {explanation(result)}")
-    return "\n\n".join(complaints)
 
 
 @pytest.fixture
-def _tls_doubles(request: pytest.FixtureRequest) -> Iterator[list[tuple["Double", bool]]]:
-    yield request.node.stash.setdefault(_DOUBLES, [])
-    _close(request.node)  # if the test was never called
-
-
-@pytest.fixture
-def tls_server(_tls_doubles: list[tuple["Double", bool]]) -> Callable[..., "Server"]:
-    """`tls_server(transcript=None, **options)` gives a tlsreplay.Server.
+def tls_server(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Server"]]:
+    """`tls_server(transcript=None, **options)` gives a tlsreplay.Server, checked after the test.
 
     A client that strays fails the test, unless there are `faults` or `expect_failure=True`.
     """
-    from tlsreplay.live.doubles import Server
+    from tlsreplay import Server
 
-    def start(
-        transcript: "Transcript | StrPath | None" = None,
-        *,
-        expect_failure: bool = False,
-        **options: Any,
-    ) -> Server:
-        server = Server(transcript, **options)
-        _tls_doubles.append((server, expect_failure or bool(options.get("faults"))))
-        return server
-
-    return start
+    yield from _starter(request, Server)
 
 
 @pytest.fixture
-def tls_client(_tls_doubles: list[tuple["Double", bool]]) -> Callable[..., "Client"]:
-    """`tls_client(transcript=None, address=None, **options)` gives a tlsreplay.Client.
+def tls_client(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Client"]]:
+    """`tls_client(transcript=None, address=None, **options)` gives a tlsreplay.Client, likewise.
 
-    With an address it connects at once. A server that strays fails the test, unless there are
-    `faults` or `expect_failure=True`.
+    A server that strays fails the test, unless there are `faults` or `expect_failure=True`.
     """
-    from tlsreplay.live.doubles import Client
+    from tlsreplay import Client
 
-    def start(
-        transcript: "Transcript | StrPath | None" = None,
-        address: "Address | str | None" = None,
-        *,
-        expect_failure: bool = False,
-        **options: Any,
-    ) -> Client:
-        client = Client(transcript, **options)
-        _tls_doubles.append((client, expect_failure or bool(options.get("faults"))))
-        return client.connect(address) if address else client
-
-    return start
+    yield from _starter(request, Client)
 
 
 @pytest.fixture
@@ -108,7 +104,7 @@ def tls_golden(
     request: pytest.FixtureRequest,
 ) -> Callable[["StrPath", "Result | Transcript"], None]:
     """`tls_golden(path, result)` compares a conversation with a stored one, ignoring randomness."""
-    from tlsreplay.endpoint.connection import Result
+    from tlsreplay import Result
     from tlsreplay.live.golden import check_golden
 
     def check(path: "StrPath", conversation: "Result | Transcript") -> None:

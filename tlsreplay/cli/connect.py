@@ -1,12 +1,16 @@
 import os
 import re
-from typing import Any
+import threading
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tlsreplay.cli import liveoptions
 from tlsreplay.cli.options import Reading, reading_options
 from tlsreplay.sides import CLIENT
+
+if TYPE_CHECKING:
+    from socket import socket
 
 
 @click.command("connect")
@@ -27,19 +31,22 @@ def command(
 
     FILE may come before HOST:PORT too.
     """
-    from tlsreplay.formats.store import dump
     from tlsreplay.live import sockets
     from tlsreplay.live.doubles import make_role, play_client
-    from tlsreplay.report import results
 
-    if file and (os.path.exists(address) or not re.search(r":\d+$", address)):
+    liveoptions.interrupt_on_sigterm()
+    if file and (os.path.isfile(address) or not re.search(r"(^|:)[0-9]+$", address)):
         address, file = file, address
     target = sockets.parse_address(address)
     liveoptions.check_writable(record)
     role = make_role(CLIENT, file, **liveoptions.settings(reading, given))
     liveoptions.write_ca(ca_out, role)
-    result = play_client(role, lambda: sockets.dial(target, timeout), timeout)
-    if record and result.transcript.flows:
-        dump(result.transcript, record)
-    click.echo("\n".join(results.lines(sockets.format_address(target), result)))
-    return 0 if result.ok else 1
+    stop = threading.Event()
+
+    def dial() -> "socket":
+        sock = sockets.dial(target, timeout)
+        liveoptions.on_interrupt(stop.set)  # from here on there is something to report and save
+        return sock
+
+    result = play_client(role, dial, timeout, stop)
+    return liveoptions.report(sockets.format_address(target), result, role, record, stop.is_set())

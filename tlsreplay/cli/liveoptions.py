@@ -1,8 +1,9 @@
-"""Options of the commands that play a side: PROFILE and DOUBLE."""
+"""What the commands that play a side share: the PROFILE and DOUBLE options, and reporting."""
 
 import functools
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -10,6 +11,7 @@ from tlsreplay.cli.options import Command, Reading, with_options
 from tlsreplay.errors import UsageError
 
 if TYPE_CHECKING:
+    from tlsreplay.endpoint.result import Result
     from tlsreplay.endpoint.role import Role
     from tlsreplay.live.doubles import Settings
 
@@ -23,6 +25,12 @@ def _bytes(context: click.Context, option: object, text: str | None) -> bytes | 
     from tlsreplay.endpoint.profile import unescaped
 
     return unescaped(text)
+
+
+def _seconds(context: click.Context, option: object, seconds: float) -> float:
+    from tlsreplay.live.sockets import checked_timeout
+
+    return checked_timeout(seconds)
 
 
 def profile_options(command: Command) -> Command:
@@ -55,7 +63,8 @@ def profile_options(command: Command) -> Command:
         click.option("--ca-out", metavar="FILE", help="Write the CA certificate here."),
         click.option(
             "--timeout",
-            type=click.FloatRange(0, 86400, min_open=True),
+            type=float,
+            callback=_seconds,
             default=30.0,
             metavar="SECONDS",
             help="For each connection.  [default: 30]",
@@ -80,7 +89,8 @@ def double_options(command: Command) -> Command:
 
 
 def settings(reading: Reading, given: dict[str, Any]) -> "Settings":
-    return {**given, "keys": reading.keys, "keylogs": reading.keylogs, "psks": reading.psks}  # type: ignore[typeddict-item]
+    secrets = {"keys": reading.keys, "keylogs": reading.keylogs, "psks": reading.psks}
+    return cast("Settings", given | secrets)
 
 
 def write_ca(path: str | None, role: "Role") -> None:
@@ -97,6 +107,38 @@ def check_writable(path: str | None) -> None:
         raise UsageError(f"{path}: cannot write a file there")
 
 
+def make_folder(path: str) -> None:
+    if os.path.exists(path) and not os.path.isdir(path):
+        raise UsageError(f"{path}: without --once, --record names a folder, and this is a file")
+    os.makedirs(path, exist_ok=True)
+    if not os.access(path, os.W_OK):
+        raise UsageError(f"{path}: cannot write to this folder")
+
+
+def report(
+    name: str, result: "Result", role: "Role", record: str | None, interrupted: bool = False
+) -> int:
+    """Save a connection, and then say how it went. Returns its exit code."""
+    from tlsreplay.endpoint.faults import name_of
+    from tlsreplay.formats.store import dump
+    from tlsreplay.report import results
+    from tlsreplay.report.terminal import safe
+
+    code = 130 if interrupted else 0 if result.ok else 1
+    lines = results.lines(name, result, list(map(name_of, role.faults)))
+    if record and not result.transcript.flows:
+        lines.append("  not saved: neither side sent anything")
+    elif record:
+        try:
+            dump(result.transcript, record)
+            lines.append(safe(f"  saved as {record}"))
+        except OSError as error:
+            click.echo(safe(f"tlsreplay: cannot save {record}: {error.strerror}"), err=True)
+            code = 2
+    click.echo("\n".join(lines))
+    return code
+
+
 def announce(address: tuple[str, int]) -> None:
     from tlsreplay.live.sockets import format_address
 
@@ -109,3 +151,15 @@ def interrupt_on_sigterm() -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.default_int_handler)
+
+
+def on_interrupt(wind_down: Callable[[], None]) -> None:
+    """Let the next Ctrl-C or SIGTERM end the work in order. One more interrupts that."""
+    import signal
+
+    def handle(number: int, frame: object) -> None:
+        interrupt_on_sigterm()
+        wind_down()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handle)

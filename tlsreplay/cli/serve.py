@@ -1,15 +1,22 @@
 import os
-from contextlib import suppress
-from itertools import count
+import queue
+import threading
+from contextlib import closing
+from itertools import count, filterfalse
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tlsreplay.cli import liveoptions
 from tlsreplay.cli.options import Reading, reading_options
+from tlsreplay.report.terminal import safe
+from tlsreplay.sides import SERVER
 
 if TYPE_CHECKING:
-    from tlsreplay.endpoint.connection import Result
+    from socket import socket
+
+    from tlsreplay.endpoint.role import Role
+    from tlsreplay.live.background import Outcome
 
 
 @click.command("serve")
@@ -32,45 +39,62 @@ def command(
 ) -> int:
     """Be the server of FILE, or a built-in one, for real clients.
 
-    --record names a file with --once, and otherwise a folder.
+    It reports on each connection as that ends, until Ctrl-C or SIGTERM. --record names a file
+    with --once, and otherwise a folder.
     """
-    from tlsreplay.formats.store import dump
     from tlsreplay.live import sockets
-    from tlsreplay.live.doubles import Server
-    from tlsreplay.report import results
+    from tlsreplay.live.doubles import make_role
 
     liveoptions.interrupt_on_sigterm()
     address = sockets.parse_address(listen)
+    role = make_role(SERVER, file, **liveoptions.settings(reading, given))
     if record and not once:
-        os.makedirs(record, exist_ok=True)
-    liveoptions.check_writable(record if once else None)
-    server = Server(file, timeout=timeout, **liveoptions.settings(reading, given))
-    liveoptions.write_ca(ca_out, server._role)
-    server._role.warm_up()
+        liveoptions.make_folder(record)
+    else:
+        liveoptions.check_writable(record)
+    # Bound first, so that a second server on a busy port cannot replace the first one's CA.
+    with sockets.listen(address) as listener:
+        liveoptions.write_ca(ca_out, role)
+        role.warm_up()
+        return (_once if once else _until_stopped)(listener, role, timeout, record)
+
+
+def _once(listener: "socket", role: "Role", timeout: float, record: str | None) -> int:
+    from tlsreplay.live import sockets
+
+    liveoptions.announce(listener.getsockname())
+    with listener:
+        sock = sockets.accept(listener, timeout)
+    stop = threading.Event()
+    liveoptions.on_interrupt(stop.set)
+    result = sockets.run(sock, role.connection(), timeout, stop)
+    return liveoptions.report("connection 1", result, role, record, stop.is_set())
+
+
+def _until_stopped(listener: "socket", role: "Role", timeout: float, record: str | None) -> int:
+    from tlsreplay.live.background import Background
+
+    outcomes: queue.SimpleQueue[Outcome | None] = queue.SimpleQueue()
     numbers = count(1)
-
-    def report(result: "Result") -> None:
-        number = next(numbers)
-        if record and result.transcript.flows:
-            dump(result.transcript, record if once else _free_name(record, number))
-        click.echo("\n".join(results.lines(f"connection {number}", result)))
-
-    if once:
-        with sockets.listen(address) as listener:
-            liveoptions.announce(listener.getsockname())
-            sock = sockets.accept(listener, timeout)
-        result = sockets.run(sock, server._role.connection(), timeout)
-        report(result)
-        return 0 if result.ok else 1
-    with suppress(KeyboardInterrupt), server:
-        liveoptions.announce(server._listen_on(address))
-        while True:
-            report(server._next())
-    for result in server.results:
-        report(result)
+    liveoptions.on_interrupt(lambda: outcomes.put(None))
+    with closing(Background(outcomes.put)) as background:
+        background.serve(listener, role, timeout)
+        liveoptions.announce(listener.getsockname())
+        while outcome := outcomes.get():
+            _report(next(numbers), outcome, role, record)
+    while not outcomes.empty():
+        if outcome := outcomes.get():
+            _report(next(numbers), outcome, role, record)
     return 0
 
 
-def _free_name(folder: str, number: int) -> str:
-    names = (os.path.join(folder, f"connection-{n:04}.txt") for n in count(number))
-    return next(name for name in names if not os.path.exists(name))
+def _report(number: int, outcome: "Outcome", role: "Role", folder: str | None) -> None:
+    """Nothing that goes wrong with one connection may end the others."""
+    name = f"connection {number}"
+    if isinstance(outcome, BaseException):
+        click.echo(safe(f"{name}: failed: {type(outcome).__name__}: {outcome}"))
+        return
+    paths = (
+        (os.path.join(folder, f"connection-{n:04}.txt") for n in count(number)) if folder else ()
+    )
+    liveoptions.report(name, outcome, role, next(filterfalse(os.path.lexists, paths), None))

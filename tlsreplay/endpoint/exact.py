@@ -154,6 +154,8 @@ def _is_sealed_alert(entry: Entry) -> bool:
 def _words(entry: Entry) -> str:
     if isinstance(entry.message, m.Alert):
         return f"the alert {entry.message.reason}"
+    if isinstance(entry.message, m.Prelude):
+        return f"the text {entry.message.data[:40]!r}"
     if _is_sealed_alert(entry):
         return "an encrypted alert"
     if entry.is_hidden:

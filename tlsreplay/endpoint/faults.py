@@ -151,10 +151,10 @@ def name_of(fault: Fault | Hook) -> str:
     return f"{getattr(fault, '__name__', type(fault).__name__)}()"
 
 
-def never_applied(name: str) -> str:
+def never_applied(name: str, why: str = "") -> str:
     """What to say of a fault, by its `name_of`, that had no effect."""
     kind, target, *_ = *name.split(":"), ""
-    why = _WHY_UNAPPLIED.get(kind, "it changed no message").format(target)
+    why = why or _WHY_UNAPPLIED.get(kind, "it changed no message").format(target)
     return f"the fault {name} never applied: {why}"
 
 
@@ -223,11 +223,6 @@ class Faults:
                     self._applied(fault)
                 return _alert(fault.detail) if fault.detail else fault.kind
         return None
-
-    def spoil(self, output: bytearray, message: m.Message, protected: bool) -> None:
-        if protected:
-            output[-1] ^= 1
-            self._applied(*(f for f in self._of("bad-mac") if _is_named(message, f.target)))
 
     def with_bad_mac(self, message: m.Message, protection: Protection) -> Protection:
         """What to seal a message with, when `action` says bad-mac and it has a MAC to break."""

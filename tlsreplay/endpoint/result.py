@@ -116,14 +116,6 @@ class Result:
 
         return compare(self._script.report, self.report) if self._script else []
 
-    @property
-    def _fault_missed(self) -> bool:
-        return bool(self.unapplied_faults)
-
-    def _noting(self, text: str) -> "Result":
-        self.notes.append(text)
-        return self
-
     def __repr__(self) -> str:
         return f"<Result: {self.problem or 'ok'}>"
 

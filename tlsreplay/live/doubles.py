@@ -1,251 +1,324 @@
-"""The test doubles as Python objects: a Server and a Client."""
+"""The test doubles as Python objects: a Server and a Client. docs/python.md describes them."""
 
 import os
 import queue
-import selectors
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, Unpack, cast
 
 from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
-from tlsreplay.endpoint.connection import Connection, Result
-from tlsreplay.endpoint.faults import Hook
+from tlsreplay.endpoint.faults import Hook, check_together, name_of, never_applied
 from tlsreplay.endpoint.profile import Options, make_profile
+from tlsreplay.endpoint.result import Result
 from tlsreplay.endpoint.role import Role
 from tlsreplay.errors import Error, UsageError
 from tlsreplay.formats.text import StrPath
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.live import sockets
-from tlsreplay.live.peerfiles import PeerFiles
+from tlsreplay.live.background import Background, Outcome
+from tlsreplay.live.peerfiles import PeerFiles, valid_hostname
 from tlsreplay.live.sockets import Address
 from tlsreplay.sides import CLIENT, SERVER, Side
 
 if TYPE_CHECKING:
     import ssl
 
+_MOST_LADDERS = 3
+
 
 class Settings(Options, total=False):
-    faults: Iterable[str | Hook]
+    """What decides a side's part, as the command line's options do."""
+
+    faults: str | Hook | Iterable[str | Hook]
     data: Literal["recorded", "echo", "any"]
     exact: bool
-    keys: Iterable[StrPath]
-    keylogs: Iterable[StrPath]
+    keys: StrPath | Iterable[StrPath]
+    keylogs: StrPath | Iterable[StrPath]
     psks: Mapping[str, bytes]
+
+
+class DoubleSettings(Settings, total=False):
+    timeout: float
+    expect_failure: bool | None
+
+
+class Complaint(AssertionError):
+    """What a double has against a test. Its text is the whole report."""
+
+
+class Connection(Protocol):
+    """One connection of a double with no socket: bytes in, bytes out."""
+
+    @property
+    def done(self) -> bool:
+        """Whether it has sent all that it will, which over a socket the peer would see as EOF."""
+
+    def exchange(self, data: bytes = b"") -> bytes:
+        """Take bytes from the peer, or none to begin with. Returns the bytes to send to it."""
+
+    def close(self) -> Result:
+        """Say that nothing more comes from the peer."""
 
 
 def make_role(
     side: Side, source: Transcript | StrPath | None, **settings: Unpack[Settings]
 ) -> Role:
-    faults, data = settings.pop("faults", ()), settings.pop("data", "recorded")
-    exact, psks = settings.pop("exact", False), settings.pop("psks", {})
-    keys, keylogs = settings.pop("keys", ()), settings.pop("keylogs", ())
+    faults, data = _listed(settings.pop("faults", ())), settings.pop("data", "recorded")
+    exact, psks = settings.pop("exact", False), dict(settings.pop("psks", {}) or {})
+    keys, keylogs = _listed(settings.pop("keys", ())), _listed(settings.pop("keylogs", ()))
     if data not in ("recorded", "echo", "any"):
         raise UsageError(f"data is one of recorded, echo, any, not {data!r}")
     recording: Analysis | None = None
     if isinstance(source, Transcript):
         recording = analyse(source, make_keyring(keys, keylogs, psks))
     elif source is not None:
-        recording = Batch(make_keyring(keys, keylogs, psks)).analyse_among_siblings(
-            os.fspath(source)
-        )
-    profile = make_profile(side, **settings)  # type: ignore[misc]
-    faults = [faults] if isinstance(faults, str) else faults
-    return Role(side, profile, recording, data=data, faults=faults, exact=exact, psks=dict(psks))
+        batch = Batch(make_keyring(keys, keylogs, psks))
+        recording = batch.analyse_among_siblings(os.fspath(source))
+    profile = make_profile(side, **cast(Options, settings))
+    role = Role(side, profile, recording, data=data, faults=faults, exact=exact, psks=psks)
+    check_together(role.faults)
+    return role
 
 
-class Double:
+def _listed(given: Any) -> list[Any]:
+    """One value stands for a list of one."""
+    alone = isinstance(given, str | os.PathLike) or callable(given)
+    return [given] if alone else list(given or ())
+
+
+class _Double:
     _side: ClassVar[Side]
 
-    def __init__(
-        self,
-        transcript: Transcript | StrPath | None = None,
-        *,
-        timeout: float = 30,
-        **settings: Unpack[Settings],
-    ) -> None:
-        self._role = make_role(self._side, transcript, **settings)
-        self._timeout = timeout
+    def __init__(self, transcript: Transcript | StrPath | None, settings: DoubleSettings) -> None:
+        known = DoubleSettings.__annotations__
+        if unknown := settings.keys() - known:
+            raise UsageError(f"unknown option {min(unknown)}; choose from {', '.join(known)}")
+        self._timeout = sockets.checked_timeout(settings.pop("timeout", 30))
+        self._expect_failure = settings.pop("expect_failure", None)
+        self._role = make_role(self._side, transcript, **cast(Settings, settings))
         self._files = PeerFiles(self._role)
-        self._finished: queue.SimpleQueue[Result | Exception] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._active: dict[threading.Thread, socket.socket | None] = {}
+        self._background = Background(self._keep)
         self._in_memory: list[Connection] = []
-        self._errors: list[Exception] = []  # those that `wait` has not yet raised
-        self.results: list[Result] = []  # of the connections that have ended
+        self._results: list[Result] = []
+        self._unread: queue.SimpleQueue[Outcome] = queue.SimpleQueue()  # for `wait`
 
     @property
     def hostname(self) -> str:
         """A name that the server's certificate is valid for."""
-        return self._role.hostname
+        return valid_hostname(self._role)
 
     @property
     def ca_file(self) -> str:
-        """A PEM file with the CA that signs this double's certificates."""
-        return self._files.ca
+        """A PEM file with the CA that signs this double's certificate."""
+        return self._files.ca()
+
+    @property
+    def peer_cert_file(self) -> str:
+        """A PEM file with a certificate and its key, for the peer to present."""
+        return self._files.certificate_and_key()
+
+    @property
+    def results(self) -> list[Result]:
+        """Of the connections that have ended, in that order."""
+        return list(self._results)
 
     def in_memory(self) -> Connection:
         """A connection with no socket."""
-        self._in_memory.append(self._role.connection())
-        return self._in_memory[-1]
+        self._check_open()
+        self._in_memory.append(connection := self._role.connection())
+        return connection
 
     def wait(self, timeout: float | None = None) -> Result:
-        """The result of the next connection to end."""
-        seconds = self._timeout + 2 * sockets.PATIENCE if timeout is None else timeout
+        """The result of the next connection to end. It ends one that is in memory."""
+        if self._in_memory and self._unread.empty():
+            self._end_in_memory()
+        if timeout is None:  # a client that resumes connects twice
+            timeout = self._timeout * (1 + self._role.resumes) + 2 * sockets.PATIENCE
+        if self._background.stopping.is_set() and self._unread.empty():
+            raise UsageError("the double is closed, and has no further result")
         try:
-            outcome = self._finished.get(timeout=seconds)
+            outcome = self._unread.get(timeout=timeout)
         except queue.Empty:
-            raise Error(f"timed out after {seconds:g} s waiting for a connection to end") from None
-        if isinstance(outcome, Exception):
-            self._errors.remove(outcome)
+            raise Error(f"timed out after {timeout:g} s waiting for a connection to end") from None
+        if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
     def close(self) -> None:
         """End every connection, after reading what its peer has already sent. Never hangs."""
-        self._join(0.05)
-        for how in (socket.SHUT_RD, socket.SHUT_RDWR):
-            with self._lock:
-                for sock in filter(None, self._active.values()):
-                    sockets.shut_down(sock, how)
-            self._join(sockets.PATIENCE)
+        self._background.close()
         while self._in_memory:
-            self._keep(self._in_memory.pop(0).close())
+            self._end_in_memory()
         self._files.remove()
+
+    def check(self) -> None:
+        """Close, and raise AssertionError with the decoded conversation if a peer strayed."""
+        __tracebackhide__ = True
+        self._check_own_part()
+        failed = [result for result in self._results if not result.ok]
+        if self._expect_failure and not failed:
+            raise Complaint(
+                f"the TLS {self._side} double: expect_failure=True, but no connection failed"
+            )
+        excused = bool(self._role.faults) if self._expect_failure is None else self._expect_failure
+        if failed and not excused:
+            advice = "If the test is about this failure, pass expect_failure=True."
+            raise Complaint(f"{self._explained(failed)}\n{advice}")
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _join(self, seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        with self._lock:
-            threads = list(self._active)
-        for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
-
-    def _keep(self, outcome: Result | Exception) -> None:
-        if isinstance(outcome, Result):
-            self.results.append(outcome)
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        __tracebackhide__ = True
+        if kind is None:
+            self._check_own_part()
         else:
-            self._errors.append(outcome)
-        self._finished.put(outcome)
+            self.close()
 
-    def _spawn(self, play: Callable[[], Result], sock: socket.socket | None = None) -> None:
-        def run() -> None:
-            outcome: Result | Exception
-            try:
-                outcome = play()
-            except Exception as error:  # a hook's, perhaps: `wait` raises it
-                outcome = error
-            with self._lock:
-                self._keep(outcome)
-                del self._active[thread]
+    def _check_own_part(self) -> None:
+        """Close, and raise if the double did not do what the test asked of it."""
+        __tracebackhide__ = True
+        self.close()
+        unread = [self._unread.get() for _ in range(self._unread.qsize())]
+        for outcome in unread:
+            if isinstance(outcome, Result):
+                self._unread.put(outcome)
+        for outcome in unread:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        for name in map(name_of, self._role.faults):
+            if not self._results:
+                raise Complaint(never_applied(name, "no connection was made"))
+            if all(name in result.unapplied_faults for result in self._results):
+                raise Complaint(self._explained(self._results))
 
-        thread = threading.Thread(target=run, daemon=True)
-        with self._lock:
-            self._active[thread] = sock
-            thread.start()
+    def _explained(self, results: list[Result]) -> str:
+        from tlsreplay.report.results import explanation  # slow to import
+
+        texts = [f"the TLS {self._side} double: {explanation(r)}" for r in results[:_MOST_LADDERS]]
+        if len(results) > len(texts):
+            texts.append(f"and {len(results) - len(texts)} more connections")
+        return "\n\n".join(texts)
+
+    def _check_open(self) -> None:
+        if self._background.stopping.is_set():
+            raise UsageError("the double is closed")
+
+    def _end_in_memory(self) -> None:
+        try:
+            self._keep(self._in_memory.pop(0).close())
+        except Exception as error:  # a hook's
+            self._keep(error)
+
+    def _keep(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Result):
+            self._results.append(outcome)
+        self._unread.put(outcome)
 
 
-class Server(Double):
-    """Plays the server of a transcript, or a built-in one. It listens once `address` is read."""
+class Server(_Double):
+    """Plays the server of a transcript, or a built-in one, for any number of clients.
+
+    Without `listen` it takes a free loopback port, once `address` or `url` is read.
+    """
 
     _side = SERVER
-    _stop: Callable[[], None] | None = None
+
+    def __init__(
+        self,
+        transcript: Transcript | StrPath | None = None,
+        *,
+        listen: Address | str | None = None,
+        **settings: Unpack[DoubleSettings],
+    ) -> None:
+        super().__init__(transcript, settings)
+        self._wanted = sockets.parse_address(listen or (sockets.LOOPBACK, 0))
+        if listen:
+            _ = self.address
 
     @cached_property
     def address(self) -> Address:
-        return self._listen_on((sockets.LOOPBACK, 0))
-
-    def _next(self) -> Result:
-        """As `wait`, for a server that runs until it is stopped, and so must not keep results."""
-        result = self.wait(threading.TIMEOUT_MAX / 2)
-        self.results.remove(result)
-        return result
-
-    def _listen_on(self, address: Address) -> Address:
-        listener = sockets.listen(address)
-        wake, woken = socket.socketpair()
-        thread = threading.Thread(target=self._accept, args=(listener, woken), daemon=True)
-        thread.start()
-
-        def stop() -> None:
-            wake.close()
-            thread.join(sockets.PATIENCE)
-
-        self._stop = stop
+        """The host and port that it listens on."""
+        self._check_open()
+        listener = sockets.listen(self._wanted)
+        self._background.serve(listener, self._role, self._timeout)
         host, port = listener.getsockname()[:2]
         return host, port
 
+    @property
+    def url(self) -> str:
+        """`address` as an https URL, with no path."""
+        return f"https://{sockets.format_address(self.address)}"
+
     def client_context(self) -> "ssl.SSLContext":
-        """A context that verifies this server, and can negotiate what it does."""
+        """A new context that verifies this server, and can negotiate what it does."""
         return self._files.context()
 
-    def close(self) -> None:
-        if self._stop:
-            self._stop()
-        super().close()
 
-    def _accept(self, listener: socket.socket, woken: socket.socket) -> None:
-        with listener, woken, selectors.DefaultSelector() as selector:
-            listener.setblocking(False)
-            selector.register(listener, selectors.EVENT_READ)
-            selector.register(woken, selectors.EVENT_READ)
-            while any(key.fileobj is listener for key, _ in selector.select()):
-                try:
-                    self._serve(listener.accept()[0])
-                except OSError:  # it has gone again, or we are out of descriptors
-                    time.sleep(0.01)
-
-    def _serve(self, sock: socket.socket) -> None:
-        connection = self._role.connection()
-        self._spawn(lambda: sockets.run(sock, connection, self._timeout), sock)
-
-
-class Client(Double):
-    """Plays the client of a transcript, or a built-in one."""
+class Client(_Double):
+    """Plays the client of a transcript, or a built-in one. With an address it connects at once."""
 
     _side = CLIENT
 
+    def __init__(
+        self,
+        transcript: Transcript | StrPath | None = None,
+        address: Address | str | None = None,
+        **settings: Unpack[DoubleSettings],
+    ) -> None:
+        super().__init__(transcript, settings)
+        if address:
+            self.connect(address)
+
     def connect(self, address: Address | str) -> Self:
         """Start a connection in the background; `wait` gives its result."""
-        target = sockets.parse_address(address)
-
-        def dial() -> socket.socket:
-            sock = sockets.dial(target, self._timeout)
-            with self._lock:
-                self._active[threading.current_thread()] = sock
-            return sock
-
-        self._spawn(lambda: play_client(self._role, dial, self._timeout))
+        self._check_open()
+        target, timeout = sockets.parse_address(address), self._timeout
+        self._background.start(
+            lambda: play_client(
+                self._role,
+                lambda: sockets.dial(target, timeout),
+                timeout,
+                self._background.stopping,
+            )
+        )
         return self
 
     def server_context(self) -> "ssl.SSLContext":
-        """A context with a certificate, that can negotiate what this client does."""
+        """A new context with a certificate, that can negotiate what this client does."""
         return self._files.context()
 
 
-def play_client(role: Role, dial: Callable[[], socket.socket], timeout: float) -> Result:
+def play_client(
+    role: Role,
+    dial: Callable[[], socket.socket],
+    timeout: float,
+    stop: threading.Event | None = None,
+) -> Result:
     """A client that resumes first needs a session, so it may connect twice."""
     if not role.resumes or role.session:
-        return sockets.run(dial(), role.connection(), timeout)
-    first = sockets.run(dial(), role.connection(faults=False), timeout)
-    if not first.ok:
+        return sockets.run(dial(), role.connection(), timeout, stop)
+    first = sockets.run(dial(), role.connection(faults=False), timeout, stop)
+
+    def only_first(reason: str) -> Result:
+        first.notes.append(f"did not resume: {reason}")
+        first.unapplied_faults = list(map(name_of, role.faults))  # they were for the second
         return first
+
+    if not first.ok:
+        return only_first("the connection that was to get a session failed")
     if not role.session:
-        return first._noting("did not resume: the server issued no session")
+        return only_first("the server issued no session")
     try:
         sock = dial()
     except Error as error:
-        return first._noting(f"did not resume: {error}")
-    second = sockets.run(sock, role.connection(), timeout)
-    if not second.ok and not second.transcript.stream(SERVER):
-        return first._noting("did not resume: the server took no second connection")
-    declined = "" if second.resumed else ", but the server declined it"
-    return second._noting(f"connected once before, to get a session{declined}")
+        return only_first(str(error))
+    second = sockets.run(sock, role.connection(), timeout, stop)
+    if not role.faults and not second.ok and not second.transcript.stream(SERVER):
+        return only_first("the server took no second connection")
+    declined = "" if second.resumed or not second.version else ", but the server declined it"
+    second.notes.append(f"connected once before, to get a session{declined}")
+    return second

@@ -5,15 +5,16 @@ import shutil
 import tempfile
 import warnings
 import weakref
-from functools import cached_property
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from tlsreplay.analysis.certificates import describe
 from tlsreplay.endpoint.identity import Identity, pem
 from tlsreplay.endpoint.role import Role
 from tlsreplay.sides import CLIENT, SERVER, peer_of
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.registry import TLS12
+from tlsreplay.wire.registry import TLS10, TLS12
 
 if TYPE_CHECKING:
     import ssl
@@ -39,6 +40,17 @@ def key_pem(identity: Identity) -> str:
     )
 
 
+def valid_hostname(role: Role) -> str:
+    """The server's name. A certificate of the user's is valid only for its own."""
+    own = role.profile.identity
+    if not own or role.side == CLIENT or role.profile.sni:
+        return role.hostname
+    words = describe(own.chain[0])
+    common = [part[3:] for part in words.get("subject", "").split(", ") if part.startswith("CN=")]
+    names = words["names"].split(", ") if "names" in words else common
+    return role.hostname if role.hostname in names or not names else names[0].replace("*", "www")
+
+
 class PeerFiles:
     """Files are made on first use, in a folder that only their owner can read."""
 
@@ -49,56 +61,80 @@ class PeerFiles:
     def remove(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder = None
 
-    def _write(self, name: str, text: str) -> str:
+    def _file(self, name: str, text: str) -> str:
         if not self._folder:
             self._folder = tempfile.mkdtemp(prefix="tlsreplay-")
             weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
         path = os.path.join(self._folder, name)
-        with open(path, "w", encoding="ascii") as file:
+        with suppress(FileExistsError), open(path, "x", encoding="ascii") as file:
             file.write(text)
         return path
 
-    @cached_property
     def ca(self) -> str:
-        return self._write("ca.pem", ca_pem(self.role))
+        return self._file("ca.pem", ca_pem(self.role))
 
-    @cached_property
     def certificate_and_key(self) -> str:
         identity = self.role.identity(peer_of(self.role.side))
-        return self._write("peer.pem", chain_pem(identity) + key_pem(identity))
+        return self._file("peer.pem", chain_pem(identity) + key_pem(identity))
 
     def context(self) -> "ssl.SSLContext":
+        """For the role's peer: it verifies the role, and can negotiate what that does."""
         import ssl
 
         role, profile = self.role, self.role.profile
-        h = role.script.handshake if role.script else None
         serves = role.side == CLIENT
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if serves else ssl.PROTOCOL_TLS_CLIENT)
         context.load_verify_locations(cadata=ca_pem(role))
         context.verify_flags |= (
             ssl.VERIFY_X509_PARTIAL_CHAIN if profile.identity else ssl.VERIFY_X509_STRICT
         )
-        version = h.version if h else profile.version
-        suites = [h.suite] if h and h.suite else profile.suites
-        if (version and version < TLS12) or any(suite.versions[0] <= TLS12 for suite in suites):
-            context.set_ciphers("ALL:eNULL:@SECLEVEL=0")  # of this context alone
-            with warnings.catch_warnings(action="ignore"):
-                context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
-        hello = h and h.get(CLIENT, m.ClientHello)
-        chosen = (h.alpn,) if h and h.alpn else None
-        recorded = chosen if serves else hello and hello.get(ext.ALPN)
-        names = [name.decode() for name in profile.alpn or recorded or () if name.isascii()]
-        if names:
+        _allow_version_and_suite(context, role)
+        if names := _protocols(role):
             context.set_alpn_protocols(names)
         steps = role.script.steps if role.script else ()
         asks = any(s.sender == SERVER and s.kind is m.CertificateRequest for s in steps)
         gives = any(s.sender == CLIENT and s.kind is m.CertificateVerify for s in steps)
         authenticates = profile.client_auth or "post-handshake-auth" in profile.then
         if serves or gives or authenticates:
-            context.load_cert_chain(self.certificate_and_key)
+            context.load_cert_chain(self.certificate_and_key())
         if serves and (asks or authenticates or profile.identity or role.certificate_faults):
             context.verify_mode = ssl.CERT_OPTIONAL if asks and not gives else ssl.CERT_REQUIRED
         elif gives or authenticates:
             context.post_handshake_auth = True
         return context
+
+
+def _allow_version_and_suite(context: "ssl.SSLContext", role: Role) -> None:
+    """A client gains the old ones that the role needs. A server is held to the recorded ones."""
+    import ssl
+
+    h = role.script.handshake if role.script else None
+    version = h.version if h else role.profile.version
+    suites = [h.suite] if h and h.suite else role.profile.suites
+    with warnings.catch_warnings(action="ignore"):  # ssl warns of TLS 1.0 and 1.1
+        if (version and version < TLS12) or any(suite.versions[0] <= TLS12 for suite in suites):
+            context.set_ciphers("ALL:eNULL:@SECLEVEL=0")  # of this context alone
+            context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
+        if role.side == SERVER or not h or not h.suite:
+            return
+        # ssl cannot name TLS 1.3's suites, so there the most it can do is let the client choose.
+        context.options &= ~ssl.OP_CIPHER_SERVER_PREFERENCE
+        if TLS10 <= h.version <= TLS12:
+            context.maximum_version = ssl.TLSVersion(h.version)
+            for cipher in context.get_ciphers():
+                if cipher["id"] & 0xFFFF == h.suite.code:
+                    context.set_ciphers(f"{cipher['name']}:@SECLEVEL=0")
+
+
+def _protocols(role: Role) -> list[str]:
+    """The given ALPN names, or those that the recorded peer chose or offered."""
+    names = role.profile.alpn
+    if role.script and not names:
+        h = role.script.handshake
+        if role.side == CLIENT:
+            names = (h.alpn,) if h.alpn else ()
+        elif hello := h.get(CLIENT, m.ClientHello):
+            names = hello.get(ext.ALPN) or ()
+    return [name.decode() for name in names if name and name.isascii()]

@@ -1,11 +1,15 @@
 """Addresses, and running a connection over a socket. Every wait has a deadline."""
 
+import re
+import selectors
 import socket
 import struct
+import threading
 import time
 from contextlib import suppress
 
-from tlsreplay.endpoint.connection import Connection, Result
+from tlsreplay.endpoint.connection import Connection
+from tlsreplay.endpoint.result import Result
 from tlsreplay.errors import Error, UsageError
 
 Address = tuple[str, int]
@@ -13,16 +17,19 @@ Address = tuple[str, int]
 LOOPBACK = "127.0.0.1"
 PATIENCE = 1.0  # seconds of silence after which a peer that owes us nothing has finished
 READ_BYTES = 1 << 16
+BACKLOG = 512
+_LONGEST_TIMEOUT = 86400
+_MOMENT = 0.05  # the same once we are told to stop, and how soon we notice that
 
 
 def parse_address(address: str | Address) -> Address:
     """HOST:PORT, [IPv6]:PORT, or for loopback :PORT or PORT."""
     if not isinstance(address, str):
         return address[0], address[1]
-    host, _, port = address.rpartition(":")
-    if not (port.isascii() and port.isdecimal() and len(port) < 6 and int(port) < 65536):
-        raise UsageError(f"{address!r} is not HOST:PORT")
-    return host.strip("[]") or LOOPBACK, int(port)
+    found = re.fullmatch(r"(?:(?:\[([^]]+)\]|([^\s:/[\]]*)):)?([0-9]{1,5})", address)
+    if not found or int(found[3]) > 0xFFFF:
+        raise UsageError(f"{address!r} is not HOST:PORT, [IPv6]:PORT or PORT")
+    return found[1] or found[2] or LOOPBACK, int(found[3])
 
 
 def format_address(address: Address) -> str:
@@ -30,11 +37,17 @@ def format_address(address: Address) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def checked_timeout(seconds: float) -> float:
+    if not 0 < seconds <= _LONGEST_TIMEOUT:
+        raise UsageError(f"a timeout is over 0 and at most {_LONGEST_TIMEOUT} s, not {seconds:g}")
+    return seconds
+
+
 def listen(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
     try:
-        return socket.create_server(address, family=family, backlog=512)
-    except (OSError, TypeError) as error:
+        return socket.create_server(address, family=family, backlog=BACKLOG)
+    except (OSError, TypeError, OverflowError) as error:
         raise UsageError(f"cannot listen on {format_address(address)}: {_reason(error)}") from None
 
 
@@ -49,7 +62,7 @@ def accept(listener: socket.socket, timeout: float) -> socket.socket:
 def dial(address: Address, timeout: float) -> socket.socket:
     try:
         return socket.create_connection(address, timeout)
-    except (OSError, UnicodeError) as error:
+    except (OSError, UnicodeError, OverflowError) as error:
         raise Error(f"cannot connect to {format_address(address)}: {_reason(error)}") from None
 
 
@@ -88,29 +101,83 @@ def without_delay(sock: socket.socket) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
-def run(sock: socket.socket, connection: Connection, timeout: float) -> Result:
-    """Play a whole connection within `timeout` seconds, and close the socket."""
-    deadline = time.monotonic() + timeout
-    with sock:
+class _Duplex:
+    """Reads while it writes, so that a peer that does not cannot lock both sides up."""
+
+    def __init__(self, sock: socket.socket, selector: selectors.BaseSelector) -> None:
+        self.sock, self.selector = sock, selector
+        self.unsent = bytearray()
+        self.ended = False  # the peer's stream has
+        sock.setblocking(False)
+        selector.register(sock, selectors.EVENT_READ)
+
+    def write(self, data: bytes = b"") -> None:
+        self.unsent += data
+        try:
+            del self.unsent[: self.sock.send(self.unsent) if self.unsent else 0]
+        except BlockingIOError:
+            pass
+        except OSError:  # a peer that has gone may have left an alert to read
+            self.unsent.clear()
+
+    def ready(self, seconds: float) -> bool:
+        reading = 0 if self.ended else selectors.EVENT_READ
+        self.selector.modify(self.sock, reading | (selectors.EVENT_WRITE if self.unsent else 0))
+        return bool(self.selector.select(seconds))
+
+    def read(self) -> bytes | None:
+        """None if there is nothing new; no bytes, once, when the peer has closed or reset."""
+        try:
+            data = None if self.ended else self.sock.recv(READ_BYTES)
+        except BlockingIOError:
+            return None
+        except OSError:
+            data = b""
+        self.ended = not data
+        return data
+
+
+def run(
+    sock: socket.socket,
+    connection: Connection,
+    timeout: float,
+    stop: threading.Event | None = None,
+) -> Result:
+    """Play a whole connection within `timeout` seconds, and close the socket.
+
+    Once `stop` is set, it takes what the peer has already sent and hangs up.
+    """
+    started = active = running = time.monotonic()
+    with sock, selectors.DefaultSelector() as selector:
         without_delay(sock)
-        send(sock, connection.exchange(), timeout)
-        while (state := connection.state) not in ("closed", "reset"):
-            left = deadline - time.monotonic()
-            if state == "closing":
+        link = _Duplex(sock, selector)
+        link.write(connection.exchange())
+        while link.unsent or not (link.ended or connection.state in ("closed", "reset")):
+            stopped = stop is not None and stop.is_set()
+            now = time.monotonic()
+            if now - started >= timeout:
+                if link.unsent or connection.state == "waiting":
+                    connection.time_out(timeout, "the peer to read" if link.unsent else "")
+                break
+            if connection.state == "closing" and not link.unsent:
                 # Closing with the peer's bytes unread would reset it, and lose our last alert.
                 shut_down(sock, socket.SHUT_WR)
-            data = receive(sock, left if state == "waiting" else min(left, PATIENCE))
-            if data:
-                send(sock, connection.exchange(data), left)
-            elif data is not None:
-                send(sock, connection.end_of_stream(), left)
+            running = running if stopped else now
+            if now - running < PATIENCE and link.ready(_MOMENT):
+                if (data := link.read()) is None:
+                    link.write()
+                else:
+                    link.write(connection.exchange(data) if data else connection.end_of_stream())
+                active = time.monotonic()
+            elif stopped:
+                link.write(connection.hang_up())
                 break
-            elif state == "listening":
-                send(sock, connection.silence(), left)
-            else:
-                if state == "waiting":
-                    connection.time_out(timeout)
-                break
-        if state == "reset":
+            elif now - active >= PATIENCE and not link.unsent:
+                if connection.state == "closing":
+                    break
+                if connection.state == "listening":
+                    link.write(connection.silence())
+                    active = now
+        if connection.state == "reset":
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     return connection.close()

@@ -1,36 +1,55 @@
 """How a live connection went, as text."""
 
-from tlsreplay.endpoint.connection import Result
+from collections.abc import Sequence
+
+from tlsreplay.endpoint.result import Result
 from tlsreplay.report.terminal import paint, safe
 
-_MOST_DIFFERENCES = 12
+_MOST_DIFFERENCES = 8
 
 
-def lines(name: str, result: Result) -> list[str]:
+def lines(name: str, result: Result, faults: Sequence[str] = ()) -> list[str]:
     report = result.report
     facts = [report.version, report.cipher_suite, "resumed" if result.resumed else None]
     if report.alert:
         facts.append(f"aborted ({report.alert[1]} from the {report.alert[0]})")
+    elif report.outcome == "incomplete":
+        facts.append("incomplete")
     word = paint("ok", "green") if result.ok else paint("failed", "red")
-    text = [f"{name}: {', '.join(filter(None, [word, *facts]))}"]
-    details = [f"note: {note}" for note in result.notes]
-    if result.problem:
-        details[:0] = [result.problem, *_differences(result)]
-    return text + [safe(f"  {detail}") for detail in details]
-
-
-def _differences(result: Result) -> list[str]:
-    if not result.peer_messages:
-        return []
-    changes = [f"differs: {change}" for change in result.differences]
-    more = len(changes) - _MOST_DIFFERENCES
-    return changes if more <= 0 else [*changes[:_MOST_DIFFERENCES], f"and {more} more differences"]
+    applied = [f"applied: {fault}" for fault in faults if fault not in result.unapplied_faults]
+    headline = f"{safe(name)}: {', '.join(filter(None, [word, *facts]))}"
+    return [headline, *(safe(f"  {line}") for line in _details(result, applied))]
 
 
 def explanation(result: Result) -> str:
     """For a failed test: what went wrong, and the decoded conversation."""
-    from tlsreplay.report.ladder import ladder
+    from tlsreplay.report.ladder import ladder  # slow to import
 
-    details = [safe(line) for line in (result.problem or "", *_differences(result))]
-    notes = [safe(f"note: {note}") for note in result.notes]
-    return "\n".join([*details, *notes, "", ladder(result.report)])
+    conversation = ["", ladder(result.report)] if result.transcript.flows else []
+    return "\n".join([*map(safe, _details(result)), *conversation])
+
+
+def _details(result: Result, applied: Sequence[str] = ()) -> list[str]:
+    notes = [f"note: {note}" for note in result.notes]
+    if not result.problem:
+        return [*applied, *notes]
+    return [result.problem, *applied, *_differences(result), *notes]
+
+
+def _differences(result: Result) -> list[str]:
+    """The semantic diff, with the likeliest causes first.
+
+    A real peer's hello always differs from the recorded one, and a failure always cuts off the
+    messages that would have followed.
+    """
+    changes = result.differences if result.peer_messages else []
+    changes = [change for change in changes if not change.startswith(("verdict:", "outcome:"))]
+    changes.sort(key=lambda c: (c.endswith(" removed") and ": " not in c, "Hello: " in c))
+    shown = [f"differs: {_shortened(change)}" for change in changes]
+    more = len(shown) - _MOST_DIFFERENCES
+    return shown if more <= 1 else [*shown[:_MOST_DIFFERENCES], f"and {more} more differences"]
+
+
+def _shortened(change: str) -> str:
+    """From the middle, since a change ends in its verb."""
+    return change if len(change) <= 160 else f"{change[:115]} ... {change[-40:]}"

@@ -1,0 +1,91 @@
+"""Connections that each run on a thread of their own, so that no peer can hold up another."""
+
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from tlsreplay.endpoint.result import Result
+from tlsreplay.endpoint.role import Role
+from tlsreplay.errors import Error
+from tlsreplay.live import sockets
+
+Outcome = Result | BaseException
+
+
+class Background:
+    """`deliver` is told how each connection ended, on that connection's thread."""
+
+    def __init__(self, deliver: Callable[[Outcome], None]) -> None:
+        self._deliver = deliver
+        self.stopping = threading.Event()
+        self._lock = threading.Lock()
+        self._threads: set[threading.Thread] = set()
+        self._acceptors: list[tuple[threading.Thread, socket.socket]] = []
+
+    def start(self, play: Callable[[], Result]) -> None:
+        def run() -> None:
+            outcome: Outcome
+            try:
+                outcome = play()
+            except BaseException as error:  # a hook's, perhaps, and pytest.fail is no Exception
+                outcome = error
+            with self._lock:
+                if thread in self._threads:  # or else `close` has given up on it
+                    self._threads.remove(thread)
+                    self._deliver(outcome)
+
+        thread = threading.Thread(target=run, name="tlsreplay connection", daemon=True)
+        with self._lock:
+            thread.start()
+            self._threads.add(thread)
+
+    def serve(self, listener: socket.socket, role: Role, timeout: float) -> None:
+        """Play `role` for every client that connects. `close` closes the listener."""
+        listener.setblocking(False)
+        wake, woken = socket.socketpair()
+
+        def play(sock: socket.socket) -> None:
+            self.start(lambda: sockets.run(sock, role.connection(), timeout, self.stopping))
+
+        thread = threading.Thread(
+            target=_accept, args=(listener, woken, play), name="tlsreplay listener", daemon=True
+        )
+        thread.start()
+        self._acceptors.append((thread, wake))
+
+    def close(self) -> None:
+        """End every connection, once it has read what its peer already sent. Never hangs."""
+        while self._acceptors:
+            thread, wake = self._acceptors.pop()
+            wake.close()
+            thread.join(sockets.PATIENCE)
+        self.stopping.set()
+        deadline = time.monotonic() + 5 * sockets.PATIENCE
+        with self._lock:
+            threads = list(self._threads)
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+        with self._lock:
+            for _ in self._threads:
+                self._deliver(Error("a connection did not end: it is in a hook, or still dials"))
+            self._threads.clear()
+
+
+def _accept(
+    listener: socket.socket, woken: socket.socket, play: Callable[[socket.socket], None]
+) -> None:
+    with listener, woken, selectors.DefaultSelector() as selector:
+        selector.register(listener, selectors.EVENT_READ)
+        selector.register(woken, selectors.EVENT_READ)
+        last = False
+        while not last:
+            last = any(key.fileobj is woken for key, _ in selector.select())
+            try:
+                for _ in range(sockets.BACKLOG):  # also those who came just before the end
+                    play(listener.accept()[0])
+            except BlockingIOError:
+                pass
+            except (OSError, RuntimeError):  # out of descriptors or threads, until some end
+                time.sleep(0.05)
