@@ -7,10 +7,15 @@ import click
 from tlsreplay.cli import liveoptions
 from tlsreplay.cli.options import Reading, exit_code, reading_options
 from tlsreplay.errors import Error, FormatError, UsageError
+from tlsreplay.report.terminal import safe
 from tlsreplay.sides import CLIENT, SERVER, SIDES
 
 if TYPE_CHECKING:
+    from tlsreplay.analysis.verify import Report
+    from tlsreplay.keyring.keyring import Source
     from tlsreplay.live.recording import Take
+
+_SPARE_SUFFIX = ".new"
 
 
 @click.command("record")
@@ -33,41 +38,61 @@ def command(
     The client is built in unless --listen is given, and the server unless --connect is. With
     both, this is a relay between two real peers, and --keylog names the log that one writes.
     """
-    from tlsreplay.analysis.verify import analyse
-    from tlsreplay.formats.store import dump, load
-    from tlsreplay.live.recording import with_logged_secrets
+    from tlsreplay.formats.store import dump
+    from tlsreplay.live.peersecrets import with_secrets
     from tlsreplay.report import verdicts
-    from tlsreplay.report.terminal import safe
 
     liveoptions.interrupt_on_sigterm()
     liveoptions.check_writable(out)
+    if out == "-" or (os.path.exists(out) and not os.path.isfile(out)):
+        raise UsageError(f"{out}: OUT must be a file, since its key log goes beside it")
     keyring = reading._replace(keylogs=()).keyring()
-    if listen and connect:
-        if ca_out or any(given.values()):
-            raise UsageError(
-                "a relay only passes bytes on, so it takes no option of a built-in side"
-            )
-        transcript, problem, fault_missed = _relay(listen, connect, timeout)
-    else:
-        transcript, problem, fault_missed = _play(
-            listen, connect, ca_out, timeout, given | {"psks": reading.psks}
-        )
-    if not transcript.flows:
-        raise Error(f"nothing was recorded: {problem or 'neither side sent anything'}")
     try:
-        transcript = with_logged_secrets(transcript, reading.keylogs, keyring)
-    except FormatError as error:
-        click.echo(safe(f"tlsreplay: {error}"), err=True)
-    outcome = analyse(transcript, keyring).report.outcome
-    broke_off = problem and outcome != "aborted" and not given["faults"]
-    if broke_off and outcome != "completed" and os.path.exists(out):
-        out += ".incomplete"  # rather than lose a whole recording for it
-    dump(transcript, out)
-    report = analyse(load(out), keyring).report
-    if problem:
-        click.echo(safe(f"tlsreplay: {problem}"), err=True)
-    click.echo(verdicts.text(report))
-    return 1 if broke_off or fault_missed else exit_code([report.status])
+        if not (listen and connect):
+            take = _play(listen, connect, ca_out, timeout, given | {"psks": reading.psks})
+        elif ca_out or any(given.values()):
+            raise UsageError("a relay passes bytes on, so it takes no option of a built-in side")
+        else:
+            take = _relay(listen, connect, timeout)
+    except KeyboardInterrupt:
+        _say("interrupted; nothing was written")
+        raise
+    if not take.transcript.flows:
+        raise Error(f"nothing was recorded: {take.problem or 'neither side sent anything'}")
+    analysis, complaints = with_secrets(take.transcript, reading.keylogs, keyring)
+    report = analysis.report
+    for complaint in filter(None, [take.problem, *complaints]):
+        _say(complaint)
+
+    # A real peer's refusal is worth recording, and a fault may end a conversation in any way.
+    refused = report.outcome == "aborted" and bool(listen or connect)
+    broke_off = take.fault_missed or bool(take.problem and not refused and not given["faults"])
+    flawed = not given["faults"] and _is_worse(report, out, keyring)
+    kept = os.path.exists(out) and (broke_off or flawed)
+    if kept:
+        _say(f"{out} is left as it was; this conversation is in {out}{_SPARE_SUFFIX}")
+        out += _SPARE_SUFFIX
+    dump(analysis.transcript, out)
+    click.echo(verdicts.text(report._replace(path=out)))
+    return 1 if broke_off or kept else exit_code([report.status])
+
+
+def _say(text: str) -> None:
+    click.echo(safe(f"tlsreplay: {text}"), err=True)
+
+
+def _is_worse(new: "Report", path: str, keyring: "Source") -> bool:
+    """Whether a handshake went wrong in a way that the one stored at `path` did not."""
+    from tlsreplay.analysis.verify import analyse
+    from tlsreplay.formats.store import load
+
+    if new.status != "failed" and new.outcome in ("completed", "unknown"):
+        return False
+    try:
+        old = analyse(load(path), keyring).report
+    except (FormatError, OSError):
+        return True
+    return (old.status, old.outcome) != (new.status, new.outcome)
 
 
 def _listening(address: str) -> socket.socket:
@@ -79,9 +104,7 @@ def _listening(address: str) -> socket.socket:
 
 
 def _relay(listen: str, connect: str, timeout: float) -> "Take":
-    from tlsreplay.formats.transcript import Transcript
     from tlsreplay.live import sockets
-    from tlsreplay.live.recording import Take
     from tlsreplay.live.relay import Relay
 
     target = sockets.parse_address(connect)
@@ -90,10 +113,9 @@ def _relay(listen: str, connect: str, timeout: float) -> "Take":
     with client:
         relay = Relay(client, sockets.dial(target, timeout))
         try:
-            relay.run(timeout)
+            return relay.run(timeout)
         except KeyboardInterrupt:
-            relay.problem = "interrupted; what had passed until then is saved"
-    return Take(Transcript.from_chunks(relay.chunks), relay.problem)
+            return relay.take._replace(problem="interrupted; what had passed until then is saved")
 
 
 def _play(

@@ -1,9 +1,11 @@
 import os
+from collections.abc import Iterable
 
 import click
 
 from tlsreplay.cli import liveoptions
 from tlsreplay.errors import UsageError
+from tlsreplay.report.terminal import paint, safe
 
 _COLOURS = {"unchanged": None, "updated": "yellow", "created": "green"}
 
@@ -11,34 +13,46 @@ _COLOURS = {"unchanged": None, "updated": "yellow", "created": "green"}
 @click.command("regen")
 @click.argument("path", metavar="[MANIFEST]", default=os.path.join("transcripts", "manifest.toml"))
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if anything is out of date.")
-@click.option("--only", metavar="GLOB", help="Just the cases whose file matches.")
-def command(path: str, check: bool, only: str | None) -> int:
-    """Record again the transcripts that a manifest describes."""
+@click.option("--only", metavar="GLOB", multiple=True, help="Just the cases whose file matches.")
+def command(path: str, check: bool, only: tuple[str, ...]) -> int:
+    """Record again the transcripts that a manifest describes.
+
+    MANIFEST is transcripts/manifest.toml unless given. The commands that it names are run.
+    """
     from tlsreplay.live import regen
+    from tlsreplay.live.cases import CaseInterrupted
     from tlsreplay.live.manifest import read_manifest
-    from tlsreplay.report.terminal import paint, safe
     from tlsreplay.report.verdicts import counted, tally
 
     liveoptions.interrupt_on_sigterm()
-    manifest = read_manifest(
-        os.path.join(path, regen.MANIFEST_NAME) if os.path.isdir(path) else path
-    )
+    if os.path.isdir(path):
+        path = os.path.join(path, regen.MANIFEST_NAME)
+    manifest = read_manifest(path)
     cases = [case for case in manifest.cases if regen.selected(case.file, only)]
     if not cases:
-        raise UsageError(f"no case's file matches {only}")
-    statuses = []
-
-    def report(outcome: regen.Outcome) -> None:
-        statuses.append(outcome.status)
-        click.echo(paint(outcome.status, _COLOURS.get(outcome.status, "red")))
-        for line in outcome.details:
-            click.echo(safe(f"    {line}"))
-
+        raise UsageError(f"{path}: no case's file matches {' or '.join(only)}")
+    statuses: list[str] = []
     for number, case in enumerate(cases, 1):
         click.echo(f"[{number}/{len(cases)}] {safe(case.file)}: ", nl=False)
-        report(regen.regenerate(manifest, case, check))
-    for orphan in regen.orphans(manifest, only):
-        click.echo(f"{safe(orphan.file)}: ", nl=False)
-        report(orphan)
-    click.echo(f"{counted(len(cases), 'case')}: {tally(statuses, sorted(set(statuses)))}")
-    return int(bool(set(statuses) - {"unchanged"}) if check else "failed" in statuses)
+        try:
+            outcome = regen.regenerate(manifest, case, check)
+        except KeyboardInterrupt as stop:
+            _show("interrupted", stop.details if isinstance(stop, CaseInterrupted) else ())
+            raise
+        _show(outcome.status, outcome.details)
+        statuses.append(outcome.status)
+    summary = f"{counted(len(cases), 'case')}: {tally(statuses, sorted(set(statuses)))}"
+    orphans = list(regen.orphans(manifest, only))
+    for orphan in orphans:
+        click.echo(f"{safe(orphan)}: ", nl=False)
+        _show("no case")
+    click.echo(summary + (f"; {counted(len(orphans), 'file')} with no case" if orphans else ""))
+    if check:
+        return int(bool(orphans) or set(statuses) != {"unchanged"})
+    return int("failed" in statuses)
+
+
+def _show(status: str, details: Iterable[str] = ()) -> None:
+    click.echo(paint(status, _COLOURS.get(status, "red")))
+    for line in details:
+        click.echo(safe(f"    {line}"))

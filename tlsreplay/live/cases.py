@@ -1,125 +1,156 @@
 """Running one case of a manifest, to get its conversation."""
 
 import os
+import re
 import socket
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
-from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
+from tlsreplay.analysis.verify import Analysis, make_keyring
 from tlsreplay.endpoint.role import Role
 from tlsreplay.errors import Error
-from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.keyring import Session
 from tlsreplay.live import peerfiles, recording, sockets
 from tlsreplay.live.doubles import make_role, play_client
 from tlsreplay.live.external import External, free_port
 from tlsreplay.live.manifest import Case
+from tlsreplay.live.peersecrets import with_secrets
 from tlsreplay.live.recording import Take
 from tlsreplay.live.relay import Relay
+from tlsreplay.report.verdicts import finding_text
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 
-
-class Recorded(NamedTuple):
-    analysis: Analysis
-    sessions: list[Session]
-    output: str  # what the external peers printed, and our own side's complaint
+_Dial = Callable[[], socket.socket]
+_NO_KEYLOG = "a peer must write its secrets to {keylog}, which SSLKEYLOGFILE also names"
 
 
 class CaseFailed(Error):
-    def __init__(self, reason: str, output: str = "") -> None:
+    def __init__(self, reason: str, details: Sequence[str] = ()) -> None:
         super().__init__(reason)
-        self.output = output
+        self.details = details
 
 
-class CaseRun:
+class CaseInterrupted(KeyboardInterrupt):
+    def __init__(self, details: Sequence[str]) -> None:
+        self.details = details
+
+
+class _Recorded(NamedTuple):
+    analysis: Analysis
+    sessions: list[Session]
+
+
+def record(case: Case, folder: str) -> Analysis:
+    """The conversation, if it went as the case expects.
+
+    The cases that it resumes are run again first, so that any case can be run alone.
+    """
+    sessions: list[Session] = []
+    with tempfile.TemporaryDirectory(prefix="tlsreplay-") as scratch:
+        for earlier in () if case.is_external(SERVER) else case.ancestors:
+            try:
+                sessions = _CaseRun(earlier, folder, scratch, sessions).run().sessions
+            except CaseFailed as failure:
+                reason = f"{earlier.file}, which it resumes: {failure}"
+                raise CaseFailed(reason, failure.details) from None
+        return _CaseRun(case, folder, scratch, sessions).run().analysis
+
+
+class _CaseRun:
     """`scratch` is a folder that this case shares with those that it resumes."""
 
     def __init__(self, case: Case, folder: str, scratch: str, sessions: list[Session]) -> None:
-        self.case, self.folder, self.scratch, self.sessions = case, folder, scratch, sessions
+        self.case, self.folder, self.scratch = case, folder, scratch
         self.keylog = os.path.join(scratch, "keylog")
-        self.roles = {side: self._role(case, side) for side in SIDES}
+        self.roles = {side: self._role(case, side, sessions) for side in SIDES}
         self.peers: list[External] = []
         self.stack = ExitStack()
 
-    def _role(self, case: Case, side: Side) -> Role:
+    def _role(self, case: Case, side: Side, sessions: list[Session]) -> Role:
         """An external side has one too: it mints that peer's {cert}."""
         settings = {k: v for k, v in case.sides[side].items() if k not in ("command", "input")}
-        if case is self.case and case.resume and side == CLIENT:
+        if case.resume and side == CLIENT:
             settings["resume"] = True
         role = make_role(side, settings.pop("transcript", None), seed=self.case.seed, **settings)
-        role.sessions.add(self.sessions)
+        role.sessions.add(sessions)
         return role
 
-    def run(self) -> Recorded:
+    def run(self) -> _Recorded:
         with self.stack:
             try:
-                transcript, problem, fault_missed = self._converse()
-                if not transcript.flows:
-                    raise Error(problem or "neither side sent anything")
-                for peer in self.peers:
-                    peer.settle()
-                logs = [self.keylog] if self._uses("{keylog}") else []
-                transcript = recording.with_logged_secrets(transcript, logs, make_keyring())
+                analysis = self._judged(self._converse())
+            except KeyboardInterrupt:
+                raise CaseInterrupted(self._output()) from None
             except Error as error:
-                raise CaseFailed(str(error), self._output()) from None
-            analysis = analyse(transcript)
-            outcome = analysis.report.outcome
-            # A refusal, or a stall, may be what the case is there to record.
-            expected = outcome == self.case.outcome != "completed" and not fault_missed
-            if problem and not expected:
-                raise CaseFailed(problem, self._output())
-            sessions = [s for role in self.roles.values() for s in role.sessions.all()]
-            return Recorded(analysis, sessions, self._output())
+                for peer in self.peers:
+                    peer.settle(failed=True)
+                details = error.details if isinstance(error, CaseFailed) else ()
+                raise CaseFailed(str(error), [*details, *self._output()]) from None
+        return _Recorded(analysis, [s for role in self.roles.values() for s in role.sessions.all()])
 
-    def _uses(self, placeholder: str) -> bool:
-        return any(
-            placeholder in word
-            for side in SIDES
-            for word in self.case.sides[side].get("command", ())
-        )
+    def _output(self) -> list[str]:
+        return [line for peer in self.peers for line in peer.output]
 
-    def _output(self) -> str:
-        return "\n".join(
-            f"the {peer.side} printed:\n{peer.output}" for peer in self.peers if peer.output
-        )
+    def _judged(self, take: Take) -> Analysis:
+        case = self.case
+        if not take.transcript.flows:
+            raise CaseFailed(take.problem or "neither side sent anything")
+        logs = [self.keylog] if all(map(case.is_external, SIDES)) else []
+        analysis, secrets_missing = with_secrets(take.transcript, logs, make_keyring())
+        report = analysis.report
+        # A refusal, a stall or whatever a fault leads to may be what the case is there to record.
+        has_faults = any(role.faults for role in self.roles.values())
+        planned = report.outcome == case.outcome and (case.outcome != "completed" or has_faults)
+        if take.problem and (take.fault_missed or not planned):
+            raise CaseFailed(take.problem)
+        if (report.status, report.outcome) != (case.status, case.outcome):
+            reason = f"expected {case.status} and {case.outcome}"
+            reason += f", but it is {report.status} and {report.outcome}"
+            if report.alert:
+                reason += f": the {report.alert[0]} sent {report.alert[1]}"
+            causes = [finding_text(found) for found in report.findings if found.level != "note"]
+            raise CaseFailed(reason, [_NO_KEYLOG] if secrets_missing else causes)
+        if case.resumed and not analysis.conversation.first.resumed:
+            raise CaseFailed("it did not resume (`resumed = false` expects that)")
+        if case.resumed is False and analysis.conversation.first.resumed:
+            raise CaseFailed("it resumed, though the case says `resumed = false`")
+        return analysis
 
     def _converse(self) -> Take:
-        case = self.case
+        case, client = self.case, self.roles[CLIENT]
         if not any(map(case.is_external, SIDES)):
-            return recording.in_memory(self.roles[CLIENT], self.roles[SERVER])
-        dial = None
-        if case.is_external(SERVER):
-            port = free_port()
-            server = self._start(case, SERVER, port)
+            return recording.in_memory(client, self.roles[SERVER])
+        if not case.is_external(SERVER):
+            return self._meet(case, client, None)
+        port = free_port()
+        dial = partial(self._start(case, SERVER, port).dial, port, case.timeout)
+        # A server's sessions end with its process, so the earlier clients visit this one.
+        for earlier in case.ancestors:
+            visitor = self._role(earlier, CLIENT, client.sessions.all())
+            if problem := self._meet(earlier, visitor, dial).problem:
+                raise CaseFailed(f"{earlier.file}, which it resumes: {problem}")
+            client.sessions.add(visitor.sessions.all())
+        return self._meet(case, client, dial)
 
-            def dial() -> socket.socket:
-                return server.dial(port, case.timeout)
-
-            if case.resume:
-                # A server's sessions end with its process, so the earlier client visits this one.
-                earlier = self._role(case.resume, CLIENT)
-                self._meet(case.resume, earlier, dial)
-                self.roles[CLIENT].sessions.add(earlier.sessions.all())
-        return self._meet(case, self.roles[CLIENT], dial)
-
-    def _meet(self, case: Case, client: Role, dial: Callable[[], socket.socket] | None) -> Take:
+    def _meet(self, case: Case, client: Role, dial: _Dial | None) -> Take:
+        """Let the client of `case` talk to the server at `dial`, or else to the built-in one."""
         timeout = self.case.timeout
         if dial and not case.is_external(CLIENT):
-            result = play_client(client, dial, timeout)
-            return Take.of(result)
+            return Take.of(play_client(client, dial, timeout))
         upstream = self.stack.enter_context(dial()) if dial else None
         with sockets.listen((sockets.LOOPBACK, 0)) as listener:
             peer = self._start(case, CLIENT, listener.getsockname()[1])
             sock = peer.accept(listener, timeout)
-        if not upstream:
-            result = sockets.run(sock, self.roles[SERVER].connection(), timeout)
-            return Take.of(result)
-        relay = Relay(sock, upstream)
-        relay.run(timeout)
+        if upstream:
+            take = Relay(sock, upstream).run(timeout)
+        else:
+            take = Take.of(sockets.run(sock, self.roles[SERVER].connection(), timeout))
         peer.settle()
-        return Take(Transcript.from_chunks(relay.chunks), relay.problem)
+        return take
 
     def _start(self, case: Case, side: Side, port: int) -> External:
         role, other = self.roles[side], self.roles[peer_of(side)]
@@ -132,10 +163,13 @@ class CaseRun:
             "cert": lambda: self._file(f"{side}.pem", peerfiles.chain_pem(role.identity(side))),
             "key": lambda: self._file(f"{side}.key", peerfiles.key_pem(role.identity(side))),
         }
+        # Other braces stay, since an argument may be a program's source.
+        placeholder = re.compile(r"\{(" + "|".join(fill) + r")\}")
         settings = case.sides[side]
-        peer = External(side, settings["command"], fill, settings.get("input", ""), self.folder)
-        self.peers.append(self.stack.enter_context(peer))
-        return peer
+        command = [placeholder.sub(lambda m: fill[m[1]](), word) for word in settings["command"]]
+        text, environment = settings.get("input", ""), {"SSLKEYLOGFILE": self.keylog}
+        self.peers.append(External(self.stack, side, command, text, self.folder, environment))
+        return self.peers[-1]
 
     def _file(self, name: str, text: str) -> str:
         path = os.path.join(self.scratch, name)

@@ -1,15 +1,15 @@
 """A real peer, run as a child process for one case."""
 
 import os
-import re
 import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Self
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from typing import IO
 
 from tlsreplay.errors import Error
 from tlsreplay.live import sockets
@@ -17,6 +17,10 @@ from tlsreplay.sides import CLIENT, Side
 
 _POLL = 0.01
 _OUTPUT_BYTES = 4000
+_EXIT_SECONDS = 5.0
+_SERVER_SETTLE_SECONDS = 0.3
+# It kills its process group once its input ends, which is so even if we are killed outright.
+_GUARD = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
 
 
 def free_port() -> int:
@@ -25,83 +29,90 @@ def free_port() -> int:
 
 
 class External:
-    """It leads its own process group, so that whatever it starts ends with it."""
+    """It runs in a process group of its own, and all of that ends with `stack`."""
 
     def __init__(
         self,
+        stack: ExitStack,
         side: Side,
         command: list[str],
-        fill: dict[str, Callable[[], str]],
         text: str,
         folder: str,
+        environment: Mapping[str, str],
     ) -> None:
         self.side = side
-        placeholder = re.compile(r"\{(" + "|".join(fill) + r")\}")
-        self.command = [placeholder.sub(lambda match: fill[match[1]](), word) for word in command]
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._output = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        guard = stack.enter_context(
+            subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
+        )
         try:
             self._process = subprocess.Popen(
-                self.command,
+                command,
                 stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
                 cwd=folder or None,
-                start_new_session=True,
+                env={**os.environ, **environment},
+                process_group=guard.pid,
                 bufsize=0,
             )
         except OSError as error:
-            self._output.close()
-            raise Error(f"cannot run the {side} {self.command[0]!r}: {error.strerror}") from None
+            raise Error(f"cannot run the {side} {command[0]!r}: {error.strerror}") from None
+        stack.callback(self._end, guard.pid)
         assert self._process.stdin is not None
         self._input = self._process.stdin
-        os.set_blocking(self._input.fileno(), False)
-        with suppress(OSError):
-            self._input.write(text.encode())
-        if side == CLIENT:  # a server such as `openssl s_server` stops at the end of its input
-            self._input.close()
+        # In a thread, since a peer need not read its input until it is connected, or ever.
+        threading.Thread(target=self._feed, args=(self._input, text.encode()), daemon=True).start()
 
-    def __enter__(self) -> Self:
-        return self
+    def _feed(self, pipe: IO[bytes], data: bytes) -> None:
+        with suppress(OSError, ValueError):
+            while data:
+                data = data[pipe.write(data) :]
+        if self.side == CLIENT:  # a server such as `openssl s_server` stops at the end of its input
+            pipe.close()
 
-    def __exit__(self, *exception: object) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+    def _end(self, group: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # as macOS says of an empty group
+            os.killpg(group, signal.SIGKILL)
+        self._process.kill()  # in case it has left the group
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
         self._input.close()
-        self._output.close()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
 
-    def settle(self) -> None:
-        """Give a client a moment to write its session and key log, and exit."""
+    def settle(self, failed: bool = False) -> None:
+        """Let a client write its session and exit, and a server say why a handshake failed."""
+        seconds = sockets.PATIENCE if self.side == CLIENT else _SERVER_SETTLE_SECONDS * failed
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(sockets.PATIENCE if self.side == CLIENT else 0)
+            self._process.wait(seconds)
 
     @property
-    def output(self) -> str:
+    def output(self) -> list[str]:
+        """The last of what it has printed, under a heading."""
         size = os.fstat(self._output.fileno()).st_size
         tail = os.pread(self._output.fileno(), _OUTPUT_BYTES, max(0, size - _OUTPUT_BYTES))
-        return tail.decode("utf-8", "replace").rstrip()
+        lines = tail.decode("utf-8", "replace").rstrip().expandtabs().splitlines()
+        heading = f"the {self.side} printed{', at the end' if size > len(tail) else ''}:"
+        return [heading, *(f"  {line}" for line in lines)] if lines else []
 
     def dial(self, port: int, timeout: float) -> socket.socket:
         """Connect to this server, once it listens."""
-        return self._until(
-            lambda: socket.create_connection((sockets.LOOPBACK, port), timeout), timeout, "listen"
-        )
+        address = sockets.LOOPBACK, port
+        return self._until(lambda: socket.create_connection(address, timeout), timeout, "listen on")
 
     def accept(self, listener: socket.socket, timeout: float) -> socket.socket:
         """Take this client's connection."""
         listener.setblocking(False)
-        return self._until(lambda: listener.accept()[0], timeout, "connect")
+        return self._until(lambda: listener.accept()[0], timeout, "connect to")
 
     def _until(
         self, attempt: Callable[[], socket.socket], timeout: float, verb: str
     ) -> socket.socket:
-        deadline = time.monotonic() + timeout
+        deadline, what = time.monotonic() + timeout, f"{verb} {sockets.LOOPBACK}:{{port}}"
         while time.monotonic() < deadline:
             code = self._process.poll()
             with suppress(OSError):
                 return attempt()
             if code is not None:
-                raise Error(f"the {self.side} exited with status {code} and did not {verb}")
+                raise Error(f"the {self.side} exited with status {code} and did not {what}")
             time.sleep(_POLL)
-        raise Error(f"timed out after {timeout:g} s waiting for the {self.side} to {verb}")
+        raise Error(f"timed out after {timeout:g} s waiting for the {self.side} to {what}")

@@ -1,48 +1,87 @@
-"""The manifest that `regen` follows: TOML, version 1."""
+"""The manifest that `regen` follows: TOML, version 1. All of it is checked before any case runs."""
 
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple, NoReturn
 
+from tlsreplay.endpoint.faults import parse_fault
+from tlsreplay.endpoint.profile import Options, make_profile
 from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.keylog import parse_psk
+from tlsreplay.formats.store import KEYLOG_SUFFIX
 from tlsreplay.formats.text import checked_line, normalised, read_file
 from tlsreplay.sides import SIDES, Side
 
 VERSION = 1
+_TIMEOUT_SECONDS = 30
 
-Names = (str, list)
-_CASE_KEYS: dict[str, Any] = {
-    "file": str,
-    "client": dict,
-    "server": dict,
-    "seed": str,
-    "resume": str,
-    "resumed": bool,
-    "status": str,
-    "outcome": str,
-    "timeout": (int, float),
-}
-_COMMAND_KEYS: dict[str, Any] = {"command": list, "input": str, "cert_type": str}
-_ROLE_KEYS: dict[str, Any] = (
-    dict.fromkeys(("transcript", "tls", "sni", "cert_type", "cert", "cert_key"), str)
-    | dict.fromkeys(("send", "early_data", "data"), str)
-    | dict.fromkeys(("cipher", "group", "sigalg", "alpn", "then", "prelude"), Names)
-    | dict.fromkeys(("faults", "keys", "psks"), Names)
-    | {"client_auth": bool}
+Table = dict[str, Any]
+
+
+class _Type(NamedTuple):
+    name: str
+    admits: Callable[[Any], bool]
+
+
+def _one_of(*choices: str) -> _Type:
+    return _Type(f"one of {', '.join(choices)}", lambda value: value in choices)
+
+
+def _list_of(item: _Type, name: str) -> _Type:
+    return _Type(name, lambda v: isinstance(v, list) and bool(v) and all(map(item.admits, v)))
+
+
+def _one_or_more(item: _Type) -> _Type:
+    return _Type(
+        f"{item.name}, or a list of them",
+        lambda value: all(map(item.admits, value if isinstance(value, list) else [value])),
+    )
+
+
+_DATA = _Type("a string", lambda value: isinstance(value, str))
+_WORD = _Type("a string with no NUL", lambda value: isinstance(value, str) and "\0" not in value)
+_WORDS = _one_or_more(_WORD)
+_FLAG = _Type("true or false", lambda value: isinstance(value, bool))
+_TABLE = _Type("a table", lambda value: isinstance(value, dict))
+_SECONDS = _Type(
+    "a number of seconds up to a day", lambda v: type(v) in (int, float) and 0 < v <= 86400
 )
-_TYPE_NAMES = {str: "a string", list: "a list of strings", dict: "a table", bool: "true or false"}
-_CHOICES = {
-    "status": ("verified", "partial", "failed"),
-    "outcome": ("completed", "aborted", "incomplete", "unknown"),
+
+_MANIFEST_KEYS = {
+    "version": _Type(str(VERSION), lambda value: type(value) is int and value == VERSION),
+    "exclude": _WORDS,
+    "case": _list_of(_TABLE, "one or more tables, each under [[case]]"),
+}
+_CASE_KEYS = {
+    **dict.fromkeys(("file", "seed", "resume"), _WORD),
+    **dict.fromkeys(("client", "server"), _TABLE),
+    "resumed": _FLAG,
+    "status": _one_of("verified", "partial", "failed"),
+    "outcome": _one_of("completed", "aborted", "incomplete", "unknown"),
+    "timeout": _SECONDS,
+}
+_COMMAND_KEYS = {
+    "command": _list_of(_WORD, "a list of strings: the program, and each argument"),
+    "input": _DATA,
+    "cert_type": _WORD,
+}
+_ROLE_KEYS = {
+    **dict.fromkeys(("transcript", "tls", "sni", "cert_type", "cert", "cert_key"), _WORD),
+    **dict.fromkeys(("cipher", "group", "sigalg", "alpn", "then"), _WORDS),
+    **dict.fromkeys(("faults", "keys", "keylogs", "psks"), _WORDS),
+    **dict.fromkeys(("send", "early_data"), _DATA),
+    "prelude": _one_or_more(_DATA),
+    "client_auth": _FLAG,
+    "data": _one_of("recorded", "echo", "any"),
 }
 
 
 class Case(NamedTuple):
     file: str  # relative to the manifest
-    sides: Mapping[Side, dict[str, Any]]
+    sides: Mapping[Side, Table]
     seed: str
     resume: "Case | None"
     resumed: bool | None
@@ -54,15 +93,24 @@ class Case(NamedTuple):
         return "command" in self.sides[side]
 
     @property
+    def ancestors(self) -> list["Case"]:
+        """The cases whose sessions lead up to this one, the oldest first."""
+        found, case = [], self.resume
+        while case:
+            found.append(case)
+            case = case.resume
+        return found[::-1]
+
+    @property
     def is_repeatable(self) -> bool:
         """Whether every run gives the same bytes."""
-        earlier = self.resume is None or self.resume.is_repeatable
-        return earlier and not any(map(self.is_external, SIDES))
+        return not any(case.is_external(side) for case in (*self.ancestors, self) for side in SIDES)
 
 
 class Manifest(NamedTuple):
     folder: str
     cases: list[Case]
+    exclude: list[str]  # globs of transcripts that need no case
 
 
 def read_manifest(path: str) -> Manifest:
@@ -73,105 +121,127 @@ def read_manifest(path: str) -> Manifest:
 
 
 def parse_manifest(data: bytes, path: str) -> Manifest:
-    lines = normalised(data, path).split(b"\n")
-    for number, line in enumerate(lines, 1):
-        checked_line(line, path, number)
+    text = normalised(data, path)
+    lines = [checked_line(line, path, n) for n, line in enumerate(text.split(b"\n"), 1)]
     try:
-        document = tomllib.loads(b"\n".join(lines).decode())
+        document = tomllib.loads(text.decode())
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"not TOML in UTF-8: {error}", path) from None
+        line = re.search(r"\(at line (\d+),", str(error))
+        raise FormatError(f"not TOML in UTF-8: {error}", path, line and int(line[1])) from None
+    everywhere = range(1, len(lines) + 1)
+    whole = _Place(path, lines, everywhere, "")
     version = document.get("version")
-    if version != VERSION or version is True:
-        newer = isinstance(version, int) and version > VERSION
-        reason = (
-            f"version {version} needs a newer tlsreplay"
-            if newer
-            else "it must start with `version = 1`"
-        )
-        raise FormatError(reason, path)
-    tables = document.get("case")
-    if extra := document.keys() - {"version", "case"}:
-        raise FormatError(f"unknown key {min(extra)!r}; expected version and [[case]]", path)
-    if not isinstance(tables, list) or not tables or not all(isinstance(t, dict) for t in tables):
-        raise FormatError("it needs at least one [[case]]", path)
-    starts = [n for n, line in enumerate(lines, 1) if re.match(rb"\s*\[\[\s*case\s*\]\]", line)]
-    folder = os.path.dirname(path)
+    if version is None:
+        whole.fail(f"it must start with `version = {VERSION}`")
+    if isinstance(version, int) and version > VERSION:
+        whole.fail(f"version {version} needs a newer tlsreplay; this reads {VERSION}", "version")
+    whole.check(document, _MANIFEST_KEYS)
+    if "case" not in document:
+        whole.fail("it needs at least one [[case]]")
+    # tomllib keeps no positions, so a case's lines are those from its header to the next.
+    starts = [n for n, line in enumerate(lines, 1) if re.match(r"\[\[\s*case\s*\]\]", line)]
+    spans = list(map(range, starts, [*starts[1:], everywhere.stop]))
     cases: dict[str, Case] = {}
-    for index, table in enumerate(tables):
-        line_number = starts[index] if len(starts) == len(tables) else None
-        case = _CaseReader(path, line_number, table.get("file", index + 1)).read(table, cases)
+    for index, table in enumerate(document["case"]):
+        span = spans[index] if len(spans) == len(document["case"]) else range(0)
+        place = _Place(path, lines, span, f"case {table.get('file') or index + 1}: ")
+        case = _case(table, cases, place)
         cases[case.file] = case
-    return Manifest(folder, list(cases.values()))
+    return Manifest(os.path.dirname(path), list(cases.values()), _listed(document, "exclude"))
 
 
-class _CaseReader(NamedTuple):
+class _Place(NamedTuple):
+    """A part of the manifest, to name in errors."""
+
     path: str
-    line: int | None
-    name: object
+    lines: list[str]
+    span: range  # of line numbers
+    subject: str
 
-    def fail(self, reason: str) -> NoReturn:
-        raise FormatError(f"case {self.name}: {reason}", self.path, self.line)
+    def fail(self, reason: str, *keys: str) -> NoReturn:
+        """At the line of a nested key such as "client", "cipher", or as near as can be found."""
+        span = self.span
+        for key in keys:
+            written = re.compile(rf"(?:^|[.,{{])\s*[\"']?{re.escape(key)}[\"']?\s*[=.\]]")
+            found = next((n for n in span if written.search(self.lines[n - 1])), span.start)
+            span = range(found, span.stop)
+        raise FormatError(self.subject + reason, self.path, span.start or None)
 
-    def check(self, table: dict[str, Any], types: dict[str, Any], prefix: str = "") -> None:
+    def check(self, table: Table, types: Mapping[str, _Type], *within: str) -> None:
         for key, value in table.items():
+            name = ".".join([*within, key])
             if key not in types:
-                self.fail(f"unknown key {prefix}{key}; known: {', '.join(types)}")
-            strings = (
-                [value] if isinstance(value, str) else value if isinstance(value, list) else []
-            )
-            if not isinstance(value, types[key]) or not all(isinstance(s, str) for s in strings):
-                wanted = (
-                    "a string or a list of them"
-                    if types[key] is Names
-                    else _TYPE_NAMES.get(types[key], "a number")
-                )
-                self.fail(f"{prefix}{key} must be {wanted}")
-            if key not in ("send", "early_data", "input", "prelude") and "\0" in "".join(strings):
-                self.fail(f"{prefix}{key} holds a NUL character")
-            if value not in _CHOICES.get(key, [value]):
-                self.fail(f"{key} is one of {', '.join(_CHOICES[key])}, not {value!r}")
+                close = get_close_matches(key, types, 1)
+                hint = f"did you mean {close[0]}?" if close else f"known: {', '.join(types)}"
+                self.fail(f"unknown key {name}; {hint}", *within, key)
+            if not types[key].admits(value):
+                self.fail(f"{name} must be {types[key].name}, not {value!r:.60}", *within, key)
 
-    def read(self, table: dict[str, Any], earlier: dict[str, Case]) -> Case:
-        self.check(table, _CASE_KEYS)
-        file = os.path.normpath(table.get("file", ""))
-        if (
-            os.path.isabs(file)
-            or file.split(os.sep)[0] in (".", "..")
-            or file.endswith((".keylog", ".toml"))
-        ):
-            self.fail("file must name a transcript inside the manifest's folder")
-        if file in earlier:
-            self.fail("an earlier case has the same file")
-        resume = table.get("resume") and os.path.normpath(table["resume"])
-        if resume is not None and resume not in earlier:
-            self.fail(f"resume names {resume!r}, which is no earlier case's file")
-        if not 0 < table.get("timeout", 30) <= 86400:
-            self.fail("timeout is a number of seconds, up to a day")
-        return Case(
-            file,
-            {side: self.side(side, table.get(side, {})) for side in SIDES},
-            table.get("seed", file.replace(os.sep, "/")),
-            earlier[resume] if resume else None,
-            table.get("resumed", True if resume else None),
-            table.get("status", "verified"),
-            table.get("outcome", "completed"),
-            table.get("timeout", 30),
-        )
 
-    def side(self, side: Side, table: dict[str, Any]) -> dict[str, Any]:
-        self.check(table, _COMMAND_KEYS if "command" in table else _ROLE_KEYS, f"{side}.")
-        if table.get("command") == []:
-            self.fail(f"{side}.command is empty")
-        settings, folder = dict(table), os.path.dirname(self.path)
-        for key in settings.keys() & {"transcript", "cert", "cert_key"}:
-            settings[key] = os.path.join(folder, settings[key])
-        for key in settings.keys() & {"keys", "psks", "faults"}:
-            settings[key] = [settings[key]] if isinstance(settings[key], str) else settings[key]
-        if "keys" in settings:
-            settings["keys"] = [os.path.join(folder, name) for name in settings["keys"]]
+def _listed(table: Table, key: str) -> list[str]:
+    value = table.get(key, [])
+    return [value] if isinstance(value, str) else value
+
+
+def _case(table: Table, earlier: Mapping[str, Case], place: _Place) -> Case:
+    place.check(table, _CASE_KEYS)
+    if "file" not in table:
+        place.fail("it needs a file")
+    file = os.path.normpath(table["file"])
+    if os.path.isabs(file) or file.split(os.sep)[0] in (".", ".."):
+        place.fail("file must lie inside the manifest's folder", "file")
+    if file.endswith((KEYLOG_SUFFIX, ".toml")):
+        place.fail("file must name a transcript, not a key log or a manifest", "file")
+    if file in earlier:
+        place.fail("an earlier case has the same file", "file")
+    resume = earlier.get(os.path.normpath(table.get("resume", "")))
+    if "resume" in table and not resume:
+        place.fail(f"resume names {table['resume']!r}, which is no earlier case's file", "resume")
+    outcome = table.get("outcome", "completed")
+    return Case(
+        file,
+        {side: _side(side, table.get(side, {}), place) for side in SIDES},
+        table.get("seed", file.replace(os.sep, "/")),
+        resume,
+        table.get("resumed", True if resume else None),
+        table.get("status", "verified" if outcome in ("completed", "aborted") else "partial"),
+        outcome,
+        table.get("timeout", _TIMEOUT_SECONDS),
+    )
+
+
+def _side(side: Side, table: Table, place: _Place) -> Table:
+    """The settings that `make_role` takes, or a command."""
+    is_command = "command" in table
+    if is_command and (built_in := table.keys() & _ROLE_KEYS.keys() - _COMMAND_KEYS.keys()):
+        key = min(built_in)
+        place.fail(f"{side}.{key} is for a built-in side, but this one is a command", side, key)
+    place.check(table, _COMMAND_KEYS if is_command else _ROLE_KEYS | _COMMAND_KEYS, side)
+    if "input" in table and not is_command:
+        place.fail(f"{side}.input is for a command; a built-in side has send", side, "input")
+    settings, folder = dict(table), os.path.dirname(place.path)
+    for key in table.keys() & {"transcript", "cert", "cert_key"}:
+        settings[key] = os.path.join(folder, table[key])
+    for key in table.keys() & {"keys", "keylogs"}:
+        settings[key] = [os.path.join(folder, name) for name in _listed(table, key)]
+    for key in table:
         try:
-            return settings | (
-                {"psks": dict(map(parse_psk, settings["psks"]))} if "psks" in settings else {}
-            )
+            _check_value(side, table, key)
         except UsageError as error:
-            self.fail(str(error))
+            place.fail(f"{side}.{key}: {error}", side, key)
+    if "psks" in table:
+        settings["psks"] = dict(map(parse_psk, _listed(table, "psks")))
+    return settings
+
+
+def _check_value(side: Side, table: Table, key: str) -> None:
+    """Whatever can be known of one setting without opening a file."""
+    if key in Options.__annotations__ and key not in ("cert", "cert_key"):
+        option: Any = {key: table[key]}
+        make_profile(side, **option)
+    elif key == "faults":
+        for spec in _listed(table, key):
+            parse_fault(spec, side)
+    elif key == "psks":
+        for text in _listed(table, key):
+            parse_psk(text)

@@ -1,21 +1,12 @@
 """Recording a conversation, whichever of its sides are ours."""
 
-import os
-import time
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from tlsreplay.analysis.captures.secrets import KeyLogIndex
-from tlsreplay.analysis.verify import analyse
-from tlsreplay.endpoint.connection import Result, converse
+from tlsreplay.endpoint.connection import converse
 from tlsreplay.endpoint.faults import only_sender
+from tlsreplay.endpoint.result import Result
 from tlsreplay.endpoint.role import Role
-from tlsreplay.errors import FormatError
-from tlsreplay.formats.keylog import KeyLogEntry, read_keylog
 from tlsreplay.formats.transcript import Transcript
-from tlsreplay.keyring.keyring import Keyring, Source
-from tlsreplay.keyring.sources import KeyLog
-from tlsreplay.live import sockets
 from tlsreplay.sides import CLIENT, SERVER, Side
 
 
@@ -28,7 +19,7 @@ class Take(NamedTuple):
 
     @classmethod
     def of(cls, result: Result) -> "Take":
-        return cls(result.transcript, result.problem, result._fault_missed)
+        return cls(result.transcript, result.problem, bool(result.unapplied_faults))
 
 
 def share_settings(given: dict[str, Any]) -> dict[Side, dict[str, Any]]:
@@ -55,34 +46,6 @@ def in_memory(client: Role, server: Role) -> Take:
     results = converse(client.connection(), server.connection())
     # With a fault, each side may know secrets that the other never derived.
     keylog = dict.fromkeys(entry for result in results for entry in result.transcript.keylog)
-    # The side that sent an alert knows why.
-    telling = min(results, key=lambda result: (result.ok, bool(result.peer_alert)))
+    # A fault that never applied matters most; after that, the side that sent an alert knows why.
+    telling = min(results, key=lambda r: (not r.unapplied_faults, r.ok, bool(r.peer_alert)))
     return Take.of(telling)._replace(transcript=Transcript(results[1].transcript.flows, keylog))
-
-
-def with_logged_secrets(
-    transcript: Transcript, paths: Iterable[str], keyring: Source
-) -> Transcript:
-    """Add this connection's lines of the key logs, which a peer may still be writing."""
-    deadline = time.monotonic() + sockets.PATIENCE
-    while True:
-        patient = time.monotonic() < deadline
-        try:
-            logged = [
-                entry for path in paths if os.path.exists(path) for entry in read_keylog(path)
-            ]
-        except FormatError:
-            if not patient:
-                raise
-            logged = []
-        result = _with_own_lines(transcript, logged, keyring)
-        if not (paths and patient and analyse(result, keyring).report.outcome == "unknown"):
-            return result
-        time.sleep(0.05)
-
-
-def _with_own_lines(
-    transcript: Transcript, logged: list[KeyLogEntry], keyring: Source
-) -> Transcript:
-    analysis = analyse(transcript, Keyring(KeyLog(logged), keyring))
-    return Transcript(transcript.flows, KeyLogIndex(logged).own_lines(analysis, shared=False))

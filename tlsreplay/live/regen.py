@@ -1,8 +1,7 @@
 """Bringing a manifest's files up to date: record, verify, compare, and only then write."""
 
 import os
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
@@ -10,92 +9,69 @@ from tlsreplay.analysis import diff
 from tlsreplay.analysis.verify import Analysis, analyse
 from tlsreplay.errors import Error, FormatError
 from tlsreplay.formats.folders import find_transcripts
-from tlsreplay.formats.store import dump, load
-from tlsreplay.live.cases import CaseFailed, CaseRun, Recorded
+from tlsreplay.formats.store import dump, dumps, load
+from tlsreplay.formats.text import normalised, read_file
+from tlsreplay.live.cases import CaseFailed, record
 from tlsreplay.live.manifest import Case, Manifest
-from tlsreplay.report.verdicts import finding_text
-from tlsreplay.sides import SERVER
 
 MANIFEST_NAME = "manifest.toml"
 
 
 class Outcome(NamedTuple):
-    file: str
-    status: Literal["unchanged", "updated", "created", "stale", "missing", "failed", "no case"]
-    details: list[str]
+    status: Literal["unchanged", "updated", "created", "stale", "missing", "failed"]
+    details: Sequence[str] = ()
 
 
-def selected(file: str, only: str | None) -> bool:
-    return not only or fnmatchcase(file, only) or fnmatchcase(os.path.basename(file), only)
+def selected(file: str, only: Sequence[str]) -> bool:
+    return not only or _matches(file, only)
+
+
+def _matches(file: str, patterns: Sequence[str]) -> bool:
+    names = file, os.path.basename(file)
+    return any(fnmatchcase(name, os.path.normpath(glob)) for name in names for glob in patterns)
 
 
 def regenerate(manifest: Manifest, case: Case, check: bool) -> Outcome:
     path = os.path.join(manifest.folder, case.file)
     try:
-        with tempfile.TemporaryDirectory(prefix="tlsreplay-") as scratch:
-            recorded = _record(case, manifest.folder, scratch)
-        _check_expectations(case, recorded)
+        new = record(case, manifest.folder)
         exists = os.path.exists(path)
-        changes = _changes(case, path, recorded.analysis) if exists else []
+        changes, unchecked = _compare(case, path, new) if exists else ([], [])
         if exists and not changes:
-            return Outcome(case.file, "unchanged", [])
+            return Outcome("unchanged", unchecked)
         if check:
-            return Outcome(case.file, "stale" if exists else "missing", changes)
+            return Outcome("stale" if exists else "missing", changes)
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        dump(recorded.analysis.transcript, path)
+        dump(new.transcript, path)
     except CaseFailed as failure:
-        return Outcome(case.file, "failed", [str(failure), *failure.output.splitlines()])
+        return Outcome("failed", [str(failure), *failure.details])
     except Error as error:
-        return Outcome(case.file, "failed", [str(error)])
+        return Outcome("failed", [str(error)])
     except OSError as error:
-        return Outcome(case.file, "failed", [f"{error.filename}: {error.strerror}"])
-    return Outcome(case.file, "updated" if exists else "created", changes)
+        place = f"{error.filename}: " if error.filename else ""
+        return Outcome("failed", [f"{place}{error.strerror or error}"])
+    return Outcome("updated" if exists else "created", changes)
 
 
-def _record(case: Case, folder: str, scratch: str) -> Recorded:
-    """The cases that it resumes are run again first, so that any case can be run alone."""
-    sessions = []
-    if case.resume and not case.is_external(SERVER):
-        try:
-            sessions = _record(case.resume, folder, scratch).sessions
-        except CaseFailed as failure:
-            raise CaseFailed(
-                f"{case.resume.file}, which it resumes: {failure}", failure.output
-            ) from None
-    return CaseRun(case, folder, scratch, sessions).run()
-
-
-def _check_expectations(case: Case, recorded: Recorded) -> None:
-    report = recorded.analysis.report
-    if (report.status, report.outcome) != (case.status, case.outcome):
-        reason = f"expected {case.status} and {case.outcome}"
-        reason += f", but it is {report.status} and {report.outcome}"
-        if report.alert:
-            reason += f": the {report.alert[0]} sent {report.alert[1]}"
-        causes = [finding_text(found) for found in report.findings if found.level != "note"]
-        raise CaseFailed(reason, "\n".join([*causes, recorded.output]))
-    if case.resumed not in (None, recorded.analysis.conversation.first.resumed):
-        reason = (
-            "it did not resume (`resumed = false` allows that)" if case.resumed else "it resumed"
-        )
-        raise CaseFailed(reason, recorded.output)
-
-
-def _changes(case: Case, path: str, new: Analysis) -> list[str]:
+def _compare(case: Case, path: str, new: Analysis) -> tuple[list[str], list[str]]:
+    """How the stored file differs from the new conversation, and what could not be compared."""
     try:
         stored = load(path)
     except FormatError as error:
-        return [f"the stored file is unreadable: {error}"]
-    same_bytes = stored == new.transcript
-    if case.is_repeatable and same_bytes:
-        return [] if stored.keylog == new.transcript.keylog else ["the key log differs"]
-    changes = diff.compare(analyse(stored).report, new.report)
+        return [f"the stored file is unreadable: {error}"], []
+    if case.is_repeatable and stored == new.transcript:
+        # Line ends and a file's mode are git's doing, and make nothing stale.
+        if normalised(read_file(path), path) != dumps(new.transcript).encode():
+            return ["the bytes are the same, but the text around them was edited"], []
+        return ["the key log differs"] * (set(stored.keylog) != set(new.transcript.keylog)), []
+    old = analyse(stored).report
+    changes = diff.compare(old, new.report)
     if case.is_repeatable:
-        return changes or ["only values that follow from the seed differ"]
-    return changes
+        return changes or ["only fresh values or record boundaries differ"], []
+    return changes, diff.unchecked(old, new.report)
 
 
-def orphans(manifest: Manifest, only: str | None) -> Iterator[Outcome]:
+def orphans(manifest: Manifest, only: Sequence[str]) -> Iterator[str]:
     """Transcripts that no case writes or plays. A folder with its own manifest answers to that."""
     folder = manifest.folder or "."
     known = {os.path.abspath(os.path.join(folder, case.file)) for case in manifest.cases}
@@ -106,5 +82,6 @@ def orphans(manifest: Manifest, only: str | None) -> Iterator[Outcome]:
         parts = file.split(os.sep)[:-1]
         folders = (os.path.join(folder, *parts[: depth + 1]) for depth in range(len(parts)))
         governed = any(os.path.exists(os.path.join(sub, MANIFEST_NAME)) for sub in folders)
-        if os.path.abspath(path) not in known and not governed and selected(file, only):
-            yield Outcome(file, "no case", [])
+        accounted = os.path.abspath(path) in known or governed or _matches(file, manifest.exclude)
+        if not accounted and selected(file, only):
+            yield file

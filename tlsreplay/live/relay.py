@@ -6,62 +6,85 @@ import time
 from collections.abc import Iterable
 
 from tlsreplay import limits
+from tlsreplay.formats.transcript import Transcript
 from tlsreplay.live import sockets
+from tlsreplay.live.recording import Take
 from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
 
 _POLL = 0.05
+# A pooling client keeps its socket long after the server has gone; a slow one still owes an alert.
+_LINGER_SECONDS = 5.0
 
 
 class Relay:
     """Each direction is read to its own end, so an alert that crosses a close is still recorded."""
 
     def __init__(self, client: socket.socket, server: socket.socket) -> None:
-        self.sockets: dict[Side, socket.socket] = {CLIENT: client, SERVER: server}
-        self.chunks: list[tuple[Side, bytes]] = []
-        self.problem: str | None = None
+        self._sockets: dict[Side, socket.socket] = {CLIENT: client, SERVER: server}
+        self._chunks: list[tuple[Side, bytes]] = []
+        self._problem: str | None = None
         self._ended: set[Side] = set()
         self._last_heard = time.monotonic()
 
-    def run(self, timeout: float) -> None:
+    @property
+    def take(self) -> Take:
+        """What has passed so far."""
+        return Take(Transcript.from_chunks(self._chunks), self._problem)
+
+    def run(self, timeout: float) -> Take:
+        """Pass bytes on until both peers have finished, and close the sockets."""
         deadline = time.monotonic() + timeout
-        threads = [
-            threading.Thread(target=self._forward, args=(side, deadline), daemon=True)
-            for side in self.sockets
-        ]
+        threads = []
         try:
-            for thread in threads:
+            for side in self._sockets:
+                thread = threading.Thread(target=self._forward, args=(side, deadline), daemon=True)
                 thread.start()
+                threads.append(thread)
             self._wait(threads, deadline)
-            if not self._ended:
-                self.problem = f"timed out after {timeout:g} s with both peers still connected"
+            self._problem = self._problem or self._cut_off(timeout)
         finally:
-            for sock in self.sockets.values():
+            for sock in self._sockets.values():
                 sockets.shut_down(sock, socket.SHUT_RDWR)
             for thread in threads:
                 thread.join(sockets.PATIENCE)
-            for sock in self.sockets.values():
+            for sock in self._sockets.values():
                 sock.close()
+        return self.take
+
+    @property
+    def _silence(self) -> float:
+        return time.monotonic() - self._last_heard
 
     def _wait(self, threads: Iterable[threading.Thread], deadline: float) -> None:
         for thread in threads:
-            while thread.is_alive() and time.monotonic() < deadline:
-                # A client may hold its socket open long after the server has gone.
-                if SERVER in self._ended and time.monotonic() - self._last_heard > sockets.PATIENCE:
+            while thread.is_alive() and time.monotonic() < deadline and not self._problem:
+                if SERVER in self._ended and self._silence > _LINGER_SECONDS:
                     return
                 thread.join(_POLL)
 
+    def _cut_off(self, timeout: float) -> str | None:
+        """A peer that outlasts the other has finished if it has fallen silent."""
+        remaining = [side for side in self._sockets if side not in self._ended]
+        if len(remaining) == 2:
+            return f"timed out after {timeout:g} s with both peers still connected"
+        if remaining and self._silence < sockets.PATIENCE and self._spoke_last(remaining[0]):
+            return f"timed out after {timeout:g} s with the {remaining[0]} still sending"
+        return None
+
+    def _spoke_last(self, side: Side) -> bool:
+        return bool(self._chunks) and self._chunks[-1][0] == side
+
     def _forward(self, sender: Side, deadline: float) -> None:
-        source, target = self.sockets[sender], self.sockets[peer_of(sender)]
+        source, target = self._sockets[sender], self._sockets[peer_of(sender)]
         sockets.without_delay(target)
         size = 0
         while data := sockets.receive(source, deadline - time.monotonic()):
             size += len(data)
             if size > limits.CONNECTION_BYTES:
-                self.problem = (
-                    f"the {sender} sent over the limit of {limits.CONNECTION_BYTES >> 20} MiB"
-                )
-                break
-            self.chunks.append((sender, data))  # before it is passed on, so before any answer
+                limit = limits.CONNECTION_BYTES >> 20
+                self._problem = f"the {sender} sent more than the limit of {limit} MiB"
+                return
+            self._chunks.append((sender, data))  # before it is passed on, so before any answer
             self._last_heard = time.monotonic()
             sockets.send(target, data, deadline - time.monotonic())
         if data is not None:

@@ -1,0 +1,73 @@
+"""Taking one connection's secrets from the key logs of live peers.
+
+Such a log is shared with other connections, and may still be being written. Nothing that is wrong
+with it may cost the recording, so its faults are returned and not raised.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tlsreplay.analysis.captures.secrets import KeyLogIndex
+from tlsreplay.analysis.verify import Analysis, Report, analyse
+from tlsreplay.errors import FormatError
+from tlsreplay.formats.keylog import KeyLogEntry, parse_keylog
+from tlsreplay.formats.text import normalised, read_file
+from tlsreplay.formats.transcript import Transcript
+from tlsreplay.keyring.keyring import Keyring, Source
+from tlsreplay.keyring.sources import KeyLog
+
+_WAIT_SECONDS = 3.0  # some peers flush their log only as they exit
+_POLL = 0.05
+
+
+class _Log(NamedTuple):
+    entries: list[KeyLogEntry]
+    complaint: str  # to be made if a secret turns out to be missing
+
+
+def with_secrets(
+    transcript: Transcript, paths: Sequence[str], keyring: Source
+) -> tuple[Analysis, list[str]]:
+    """The transcript with its own lines, verified; and why each log lacks those still missing."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    logs = [_read(path) for path in paths]
+    analysis = _analyse(transcript, logs, keyring)
+    while paths and lacks_secrets(analysis.report):
+        if time.monotonic() > deadline:
+            return analysis, [log.complaint for log in logs]
+        time.sleep(_POLL)
+        if (newer := [_read(path) for path in paths]) != logs:
+            logs, analysis = newer, _analyse(transcript, newer, keyring)
+    return analysis, []
+
+
+def lacks_secrets(report: Report) -> bool:
+    return report.status == "partial" and any(entry.is_hidden for entry in report.messages)
+
+
+def _analyse(transcript: Transcript, logs: list[_Log], keyring: Source) -> Analysis:
+    logged = [entry for log in logs for entry in log.entries]
+    opened = analyse(transcript, Keyring(KeyLog(logged), keyring))
+    own = KeyLogIndex(logged).own_lines(opened, shared=False)
+    return analyse(Transcript(transcript.flows, own), keyring)
+
+
+def _read(path: str) -> _Log:
+    """Line by line, so that another connection's damaged line hides none of ours."""
+    if not os.path.isfile(path):
+        return _Log([], f"{path}: no peer wrote a key log there")
+    try:
+        lines = normalised(read_file(path), path).split(b"\n")
+    except FormatError as error:
+        return _Log([], str(error))
+    except OSError as error:
+        return _Log([], f"{path}: {error.strerror}")
+    entries, damage = [], None
+    for number, line in enumerate(lines, 1):
+        try:
+            entries += parse_keylog(line)
+        except FormatError as error:
+            damage = f"{path}:{number}: {error.reason}"
+    return _Log(entries, damage or f"{path}: the key log lacks secrets of this connection")
