@@ -3,7 +3,9 @@
 MIB = 1 << 20
 
 FILE_BYTES = 256 * MIB
+LINES = 5_000_000
 LINE_BYTES = 64 * 1024
+SEARCHED_BYTES = MIB  # of a file in a folder, for a sign that it is a transcript
 REPEATED_BYTES = 32 * MIB  # what the `*` lines of one file may stand for
 CONNECTION_BYTES = 48 * MIB  # from a live peer; more would not fit in a file
 FLOWS = 200_000

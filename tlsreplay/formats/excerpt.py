@@ -42,7 +42,7 @@ def find_runs(text: bytes, path: str | None = None) -> list[Run]:
     """A hunk holds two texts, so both are followed; a run that they share is given once."""
     tracks = {"old": _Track(), "new": _Track()}
     for number, line in enumerate(normalised(text, path).split(b"\n"), 1):
-        line = line[: limits.LINE_BYTES]
+        line = line[: limits.LINE_BYTES].replace("\N{NO-BREAK SPACE}".encode(), b" ")
         header, row = _HEADER.search(line), _ROW.search(line)
         found = header or row
         mark = line[: found.start()].strip(b"> \t") if found else b""

@@ -3,7 +3,7 @@
 import errno
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -11,7 +11,15 @@ from tlsreplay import limits
 from tlsreplay.formats.store import KEYLOG_SUFFIX
 
 STDIN = "-"
-_SIGN = rb"(?im)^(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[ \t]*(?:>>>[ \t]*Flow[ \t]+\d|[0-9a-f]{8}(?:[ \t]+[0-9a-f]{2}\b){4})"  # noqa: E501
+# A header must start or end its line: a README may well quote one in a sentence.
+_SIGN = rb"""(?imx)
+    ^ [ \t]*+ >>> [ \t]*+ Flow [ \t]++ \d
+  | >>> [ ] Flow [ ] \d++ [ ] \( \w++ [ ] to [ ] \w++ \) [ \t]*+ (?: $ | \x1b )
+  | ^ [ \t]*+ [0-9a-f]{8} (?: [ \t]++ [0-9a-f]{2} \b ){4}
+"""
+# So that a transcript in UTF-16, or with other spaces or line ends, is found too.
+_PLAIN = bytes.maketrans(b"\r\xa0", b"\n ")
+_IGNORED = b"\0\xc2\xef\xbb\xbf\xfe\xff"
 
 
 class Found(NamedTuple):
@@ -21,18 +29,24 @@ class Found(NamedTuple):
 
 def find_transcripts(paths: Iterable[str], exclude: Sequence[str] = ()) -> Found:
     """Named files as they are, and the transcripts under named folders, in a stable order."""
-    found: list[str] = []
-    skipped = 0
+    paths = list(paths)
+    keylogs = {path + KEYLOG_SUFFIX for path in paths}  # a shell's * names these too
+    wanted: dict[str, bool] = {}
     for path in paths:
-        if path != STDIN and not os.path.exists(path):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-        in_folder = os.path.isdir(path)
-        for file in _files_under(path) if in_folder else [path]:
-            if _excluded(file, exclude) or (in_folder and not is_transcript(file)):
-                skipped += 1
-            else:
-                found.append(file)
-    return Found(list(dict.fromkeys(found)), skipped)
+        if path == STDIN:
+            wanted[path] = True
+        elif os.path.isdir(path):
+            for file, is_one in _search(path, exclude):
+                wanted[file] = is_one or wanted.get(file, False)
+        elif path in keylogs or _excluded(path, path, exclude):
+            wanted.setdefault(path, False)
+        else:
+            os.stat(path)  # raises the right error
+            if not os.access(path, os.R_OK):
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+            wanted[path] = True
+    found = [path for path in wanted if wanted[path]]
+    return Found(found, len(wanted) - len(found))
 
 
 def is_transcript(path: str) -> bool:
@@ -41,32 +55,49 @@ def is_transcript(path: str) -> bool:
     if name.startswith(".") or name.endswith(KEYLOG_SUFFIX):
         return False
     if os.path.exists(path) and not os.path.isfile(path):
-        return False
+        return False  # opening a pipe would wait for ever
     try:
         with open(path, "rb") as file:
             head = file.read(9)
             if head in (b"", b">>> Flow "):
                 return True
-            head += file.read(limits.MIB)
+            head += file.read(limits.SEARCHED_BYTES)
     except OSError:
         return True  # so that the run reports it
-    # Without its NULs a UTF-16 transcript is found too, and then refused by name.
-    return re.search(_SIGN, head.replace(b"\0", b"")) is not None
+    return re.search(_SIGN, head.translate(_PLAIN, _IGNORED)) is not None
 
 
-def _files_under(folder: str) -> list[str]:
-    files: list[str] = []
+def _search(top: str, exclude: Sequence[str]) -> Iterator[tuple[str, bool]]:
+    """Each path under a folder, and whether it is to be read. Links to folders are not followed."""
+    pending = [top]
+    while pending:
+        folder = pending.pop()
+        try:
+            names = sorted(os.listdir(folder))
+        except OSError:
+            if folder == top:
+                raise
+            yield folder, True  # so that the run reports it
+            continue
+        below = []
+        for name in names:
+            path = os.path.join(folder, name)
+            if _excluded(path, path[len(top) :], exclude):
+                yield path, False
+            elif os.path.isdir(path) and not os.path.islink(path) and not name.startswith("."):
+                below.append(path)
+            else:
+                yield path, is_transcript(path)
+        pending += reversed(below)
 
-    def keep_for_the_report(error: OSError) -> None:
-        files.append(os.path.join(error.filename, "*"))
 
-    for root, folders, names in os.walk(folder, onerror=keep_for_the_report):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files += (os.path.join(root, name) for name in sorted(names))
-    return files
-
-
-def _excluded(path: str, patterns: Sequence[str]) -> bool:
-    """A pattern may match the whole path, or any run of its parts."""
-    parts = f"/{path.replace(os.sep, '/')}/"
-    return any(fnmatchcase(parts, f"*/{pattern.strip('/')}/*") for pattern in patterns)
+def _excluded(path: str, below: str, patterns: Sequence[str]) -> bool:
+    """A pattern with no slash matches one name of `below`; with one, any run of `path`'s names."""
+    for given in patterns:
+        pattern = given.removeprefix("./").strip("/")
+        if "/" in pattern:
+            if fnmatchcase(f"/{path.replace(os.sep, '/')}/", f"*/{pattern}/*"):
+                return True
+        elif any(fnmatchcase(name, pattern) for name in below.split(os.sep) if name):
+            return True
+    return False

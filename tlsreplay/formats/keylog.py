@@ -3,13 +3,16 @@
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.text import StrPath, checked_line, normalised, read_file
 
-_LABEL = re.compile(r"RSA|(?:PMS_)?CLIENT_RANDOM|[A-Z_]+_SECRET(?:_\w+)?", re.IGNORECASE)
+_LABEL = re.compile(r"RSA|(?:PMS_)?CLIENT_RANDOM|[A-Z_]{1,40}_SECRET(?:_\w+)?", re.IGNORECASE)
+# A whole entry at the end of a line, after a mail's quote mark, a diff's + or a log's time.
+_AFTER_MARGIN = rf"(?i)\b({_LABEL.pattern}) ([0-9a-f]{{16,}}) ([0-9a-f]+)$"
+_DAMAGED = "the line is cut or damaged"
 
 
 class KeyLogEntry(NamedTuple):
@@ -30,34 +33,39 @@ def parse_keylog(data: bytes, path: str | None = None) -> list[KeyLogEntry]:
     entries, stray = [], None
     for number, raw in enumerate(io.BytesIO(normalised(data, path)), 1):
         words = checked_line(raw, path, number).partition("#")[0].split()
-        if not words or (
-            words[0] == "RSA" and len(words) > 1 and words[1].startswith("Session-ID")
-        ):
+        if not words:
             continue
-        if _LABEL.fullmatch(words[0]):
+        if _starts_entry(words):
             entries.append(_entry(words, path, number))
-        else:
+        elif quoted := re.search(_AFTER_MARGIN, " ".join(words[-3:])):
+            entries.append(_entry(quoted.groups(), path, number))
+        elif not " ".join(words).startswith("RSA Session-ID:"):  # legal, but of no use to us
             stray = stray or number
     if stray and not entries:
         raise FormatError("not a key log: expected `LABEL CLIENT_RANDOM SECRET`", path, stray)
     return entries
 
 
-def _entry(words: list[str], path: str | None, number: int) -> KeyLogEntry:
+def _starts_entry(words: list[str]) -> bool:
+    if words[0].upper() == "RSA":  # as a title may start, too
+        return len(words) == 1 or re.fullmatch("[0-9a-fA-F]+", words[1]) is not None
+    return _LABEL.fullmatch(words[0]) is not None
+
+
+def _entry(words: Sequence[str], path: str | None, number: int) -> KeyLogEntry:
     label = words[0].upper()
     try:
         client_random, secret = map(bytes.fromhex, words[1:])
     except ValueError:
-        reason = f"{label} needs two values in hex; the line is cut or damaged"
+        reason = f"{label} needs two values in hex; {_DAMAGED}"
         raise FormatError(reason, path, number) from None
     if len(client_random) != (8 if label == "RSA" else 32):
-        raise FormatError(
-            f"{label} has a client random of {len(client_random)} bytes", path, number
-        )
+        reason = f"{label} has a client random of {len(client_random)} bytes; {_DAMAGED}"
+        raise FormatError(reason, path, number)
     if "TRAFFIC" in label or label == "CLIENT_RANDOM":
         sizes = (32, 48) if "TRAFFIC" in label else (48,)
         if len(secret) not in sizes:
-            reason = f"{label} has a secret of {len(secret)} bytes; the line is cut or damaged"
+            reason = f"{label} has a secret of {len(secret)} bytes; {_DAMAGED}"
             raise FormatError(reason, path, number)
     return KeyLogEntry(label, client_random, secret)
 

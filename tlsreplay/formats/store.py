@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
+from tlsreplay import limits
 from tlsreplay.errors import FormatError
 from tlsreplay.formats import hexdump
 from tlsreplay.formats.keylog import KeyLogEntry, format_keylog, parse_keylog, read_keylog
 from tlsreplay.formats.parser import parse
 from tlsreplay.formats.text import StrPath, read_file
 from tlsreplay.formats.transcript import Transcript
+from tlsreplay.sides import CLIENT
 
 KEYLOG_SUFFIX = ".keylog"
 
@@ -39,6 +41,9 @@ def dump(transcript: Transcript, path: StrPath) -> None:
     Two files cannot be renamed in one step. So the key log first gains the new secrets and only
     loses the old ones last: whichever transcript an interruption leaves, its secrets are there.
     """
+    if _is_stream(path):
+        write_atomically(path, hexdump.write(transcript.flows))
+        return
     try:
         old = _keylog_beside(path)
     except FormatError:
@@ -48,19 +53,18 @@ def dump(transcript: Transcript, path: StrPath) -> None:
     if new:
         write_atomically(keylog, [format_keylog(old + new).encode()], private=True)
     write_atomically(path, hexdump.write(transcript.flows))
-    if not new:
+    if new and old:
+        write_atomically(keylog, [format_keylog(new).encode()], private=True)
+    elif not new and not _speaks_of(old, transcript):
         with suppress(FileNotFoundError):
             os.unlink(keylog)
-    elif old:
-        write_atomically(keylog, [format_keylog(new).encode()], private=True)
 
 
 def write_atomically(path: StrPath, pieces: Iterable[bytes], *, private: bool = False) -> None:
     """Replace a file whole or not at all. A `private` file is readable by its owner alone."""
-    if os.path.exists(path) and not os.path.isfile(path):
-        # Renaming would replace a device or a pipe, such as /dev/stdout, with a plain file.
-        with open(path, "wb") as device:
-            device.writelines(pieces)
+    if _is_stream(path):
+        with open(path, "ab") as stream:
+            stream.writelines(pieces)
         return
     target = os.path.realpath(path)
     # A dotfile, so that a folder's run skips one that a kill left behind.
@@ -71,6 +75,8 @@ def write_atomically(path: StrPath, pieces: Iterable[bytes], *, private: bool = 
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
+        if not private and os.path.exists(target):
+            os.chmod(temporary, os.stat(target).st_mode & 0o777)
         os.replace(temporary, target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
@@ -80,7 +86,18 @@ def write_atomically(path: StrPath, pieces: Iterable[bytes], *, private: bool = 
 
 
 def _keylog_beside(path: StrPath) -> tuple[KeyLogEntry, ...]:
-    try:
-        return tuple(read_keylog(os.fspath(path) + KEYLOG_SUFFIX))
-    except FileNotFoundError:
-        return ()
+    keylog = os.fspath(path) + KEYLOG_SUFFIX
+    return tuple(read_keylog(keylog)) if os.path.isfile(keylog) else ()
+
+
+def _speaks_of(keylog: Iterable[KeyLogEntry], transcript: Transcript) -> bool:
+    """A peer may have written its own key log there, and then that is the only copy."""
+    opening = transcript.stream(CLIENT)[: limits.PRELUDE_BYTES]
+    return any(entry.client_random in opening for entry in keylog)
+
+
+def _is_stream(path: StrPath) -> bool:
+    """A rename would replace a device or a pipe, or the log that /dev/stdout is appending to."""
+    if os.path.abspath(path).startswith(("/dev/std", "/dev/fd/")):
+        return True
+    return os.path.exists(path) and not os.path.isfile(path)

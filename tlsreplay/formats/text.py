@@ -1,6 +1,7 @@
 """What every text format shares: bounded reading, and naming a file of the wrong kind."""
 
 import codecs
+import io
 import os
 import re
 from typing import BinaryIO
@@ -12,23 +13,26 @@ StrPath = str | os.PathLike[str]
 
 _CAPTURE = "this is a packet capture; `tlsreplay import` turns it into transcripts"
 _WRONG_KINDS = (
+    (rb"\xff\xfe\0\0|\0\0\xfe\xff", "the file is UTF-32; save it as UTF-8"),
     (rb"\xff\xfe|\xfe\xff|(?:[^\0]\0){4}|(?:\0[^\0]){4}", "the file is UTF-16; save it as UTF-8"),
     (rb"version https://git-lfs", "this is a Git LFS pointer, not the file; run `git lfs pull`"),
     (rb"\xd4\xc3\xb2\xa1|\x4d\x3c\xb2\xa1|\xa1\xb2\xc3\xd4|\xa1\xb2\x3c\x4d", _CAPTURE),
     (rb"\n\r\r\n.{4}(?:\x4d\x3c\x2b\x1a|\x1a\x2b\x3c\x4d)", _CAPTURE),
     (rb"\x1f\x8b", "the file is gzipped; unpack it, or if it is a capture run `tlsreplay import`"),
+    (rb"\x16\x03[\0-\4]", "these are raw TLS bytes; a transcript has flow headers and hex rows"),
 )
-_CONFLICT_MARKERS = ("<<<<<<<", ">>>>>>>")
+# What a terminal or a web page adds unseen: colours, byte order marks, zero-width spaces, Ctrl-Z.
+_INVISIBLE = "\x1b\\[[0-9;]*m|[\ufeff\u200b\x1a]"
+CONFLICT = "merge conflict marker; resolve the conflict first"
 
 
 def read_bounded(file: BinaryIO, path: str) -> bytes:
-    pieces, size = [], 0
+    content = io.BytesIO()  # unlike joining pieces, it never holds the file twice
     while piece := file.read(limits.MIB):
-        pieces.append(piece)
-        size += len(piece)
-        if size > limits.FILE_BYTES:
+        content.write(piece)
+        if content.tell() > limits.FILE_BYTES:
             raise FormatError(f"the file is over the limit of {limits.FILE_BYTES >> 20} MiB", path)
-    return b"".join(pieces)
+    return content.getvalue()
 
 
 def read_file(path: StrPath) -> bytes:
@@ -43,7 +47,11 @@ def normalised(data: bytes, path: str | None) -> bytes:
             if re.match(pattern, data, re.DOTALL):
                 raise FormatError(reason, path)
     data = data.removeprefix(codecs.BOM_UTF8)
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if data.count(b"\n") > limits.LINES:
+        raise FormatError(f"the file is over the limit of {limits.LINES} lines", path)
+    return data
 
 
 def checked_line(raw: bytes, path: str | None, number: int) -> str:
@@ -51,6 +59,8 @@ def checked_line(raw: bytes, path: str | None, number: int) -> str:
     if len(raw) > limits.LINE_BYTES:
         raise FormatError(f"the line is over the limit of {limits.LINE_BYTES} bytes", path, number)
     line = raw.decode("utf-8", "replace").strip()
-    if line.startswith(_CONFLICT_MARKERS):
-        raise FormatError("merge conflict marker; resolve the conflict first", path, number)
+    if not line.isprintable():
+        line = re.sub(_INVISIBLE, "", line).strip()
+    if line[:8].rstrip() in ("<<<<<<<", ">>>>>>>"):
+        raise FormatError(CONFLICT, path, number)
     return line
