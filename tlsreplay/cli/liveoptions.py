@@ -9,6 +9,7 @@ import click
 
 from tlsreplay.cli.options import Command, Reading, with_options
 from tlsreplay.errors import UsageError
+from tlsreplay.sides import CLIENT
 
 if TYPE_CHECKING:
     from tlsreplay.endpoint.result import Result
@@ -126,8 +127,8 @@ def report(
 
     code = 130 if interrupted else 0 if result.ok else 1
     lines = results.lines(name, result, list(map(name_of, role.faults)))
-    if record and not result.transcript.flows:
-        lines.append("  not saved: neither side sent anything")
+    if record and not result.transcript.stream(CLIENT):
+        lines.append("  not saved: the client sent nothing")
     elif record:
         try:
             dump(result.transcript, record)
