@@ -9,7 +9,7 @@ from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Problem, illegal
 from tlsreplay.protocol.receiver import Event, Opened, Piece, Receiver
-from tlsreplay.sides import CLIENT, SIDES, Side
+from tlsreplay.sides import CLIENT, SIDES, Side, peer_of
 from tlsreplay.wire import messages as m
 from tlsreplay.wire import prelude
 
@@ -42,11 +42,17 @@ class Positions:
 class Entry:
     """One message of a transcript. A record that could not be opened is an `Unreadable`."""
 
-    __slots__ = ("_positions", "event", "settled")
+    __slots__ = ("_positions", "event", "overtakes", "turn")
 
-    def __init__(self, event: Event, positions: Positions, settled: bool) -> None:
+    def __init__(self, event: Event, positions: Positions, turn: Side | None) -> None:
         self.event, self._positions = event, positions
-        self.settled = settled  # no handshake was under way when it was sent
+        self.turn = turn  # whose handshake message was due when it was sent
+        self.overtakes: Entry | None = None  # if it is illegal, what its peer had left unfinished
+
+    @property
+    def settled(self) -> bool:
+        """Whether no handshake was under way when it was sent."""
+        return self.turn is None
 
     @property
     def sender(self) -> Side:
@@ -96,21 +102,27 @@ def read(transcript: Transcript, conversation: Conversation) -> tuple[list[Entry
     plain = _prelude_sizes(transcript)
     receivers = {side: Receiver(conversation, side, sum(plain.get(side, ()))) for side in SIDES}
     offsets = dict.fromkeys(SIDES, 0)
-    entries, settled = [], False
+    entries, all_legal = [], True
+    turn: Side | None = CLIENT
     for flow in transcript.flows:
         sender = flow.sender
         size = plain[sender].pop(0) if plain.get(sender) else 0
         if size:
             event = _prelude_event(sender, flow.data[:size], offsets[sender])
             offsets[sender] += size
-            entries.append(Entry(event, positions, False))
+            entries.append(Entry(event, positions, turn))
         for event in receivers[sender].feed(flow.data[size:]):
-            entries.append(Entry(event, positions, settled))
-            settled = conversation.is_settled
+            entries.append(Entry(event, positions, turn))
+            if event.problems and all_legal and any(p.kind == "illegal" for p in event.problems):
+                all_legal = False
+                if leftover := receivers[peer_of(sender)].leftover():
+                    entries[-1].overtakes = Entry(leftover, positions, turn)
+            due = conversation.cursor.due
+            turn = due.sender if due else None
     if plain and all(isinstance(entry.message, m.Prelude) for entry in entries):
         _blame_prelude(entries)
     leftovers = filter(None, (receivers[side].leftover() for side in SIDES))
-    return entries, [Entry(event, positions, settled) for event in leftovers]
+    return entries, [Entry(event, positions, turn) for event in leftovers]
 
 
 def _prelude_sizes(transcript: Transcript) -> dict[Side, list[int]]:

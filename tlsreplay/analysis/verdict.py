@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from tlsreplay.analysis import ech
 from tlsreplay.analysis.reading import Entry
+from tlsreplay.analysis.refusals import Refusals
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Problem, illegal, note, unchecked
+from tlsreplay.protocol.psk import GIVEN_PSK_MISMATCH
 from tlsreplay.protocol.receiver import SKIPPED_EARLY_DATA
-from tlsreplay.sides import SERVER, SIDES, Side, peer_of
+from tlsreplay.sides import SIDES, Side, peer_of
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.registry import ALERT, APPLICATION_DATA
 
 Level = Literal["error", "unchecked", "note"]
 Outcome = Literal["completed", "aborted", "incomplete", "unknown"]
@@ -20,11 +22,6 @@ _LEVELS: dict[str, Level] = {
     "unchecked": "unchecked",
     "note": "note",
 }
-_ECH = unchecked(
-    "Encrypted Client Hello seems to be accepted: the handshake hash does not fit the outer hello,"
-    " and the inner one cannot be read",
-    "extensions.encrypted_client_hello",
-)
 
 
 class Finding(NamedTuple):
@@ -75,19 +72,23 @@ def findings(
 def _judged(
     conversation: Conversation, entries: list[Entry], unfinished: list[Entry]
 ) -> Iterator[tuple[Entry, Problem]]:
-    if hello := _accepted_ech(conversation, entries):
-        yield hello, _ECH
+    if ech.seems_accepted(conversation, entries):
+        yield from ech.problems(entries)
         return
     blind = False
-    answers = _Answers(entries)
-    for index, entry in enumerate(entries):
-        for problem in entry.event.problems:
-            if problem is SKIPPED_EARLY_DATA and conversation.first.early_data_accepted:
-                problem = conversation.keys.secrets[0, "CLIENT_EARLY_TRAFFIC_SECRET"].missing
-            elif problem.kind == "illegal" and not isinstance(entry.message, m.Prelude):
-                problem = answers.excuse(index, problem)
-            blind = blind or problem.kind == "unchecked"
-            yield entry, problem
+    refusals = Refusals(entries)
+    for index, problem in _in_place(entries):
+        entry = entries[index]
+        if problem is SKIPPED_EARLY_DATA and conversation.first.early_data_accepted:
+            problem = conversation.keys.secrets[0, "CLIENT_EARLY_TRAFFIC_SECRET"].missing
+        elif problem.text == GIVEN_PSK_MISMATCH and not _is_psk_proven(conversation):
+            problem = unchecked(f"{problem.text}, and nothing shows which is wrong", problem.field)
+        elif problem.kind == "illegal" and not isinstance(entry.message, m.Prelude):
+            problem = refusals.excuse(index, problem)
+            if problem.is_fault and (cause := entry.overtakes):
+                entry, problem = cause, _overtaken(cause)
+        blind = blind or problem.kind == "unchecked"
+        yield entry, problem
     for entry in unfinished:
         blind = True
         yield entry, _unfinished(entry, entries)
@@ -95,57 +96,37 @@ def _judged(
         yield from ((entries[-1], problem) for problem in _ending(conversation, entries))
 
 
-class _Answers:
-    """How each side went on after a given message of the other."""
-
-    def __init__(self, entries: list[Entry]) -> None:
-        self.entries = entries
-        self._next: dict[Side, int] = dict.fromkeys(SIDES, -1)
-
-    def excuse(self, index: int, problem: Problem) -> Problem:
-        """A broken rule is no error if the receiver's answer is a fatal alert."""
-        entries, receiver = self.entries, peer_of(self.entries[index].sender)
-        if self._next[receiver] <= index:
-            later = range(index + 1, len(entries))
-            answers = (i for i in later if entries[i].sender == receiver and _answers(entries[i]))
-            self._next[receiver] = next(answers, len(entries))
-        at = self._next[receiver]
-        answer = entries[at] if at < len(entries) else None
-        if answer and isinstance(answer.message, m.Alert) and answer.message.fatal:
-            text = f"{problem.text}; the {receiver} refused it with {answer.message.reason}"
-            return note(text, problem.field)
-        if answer and _may_be_alert(answer):
-            text = f"{problem.text}; whether the {receiver} refused it is hidden by encryption"
-            return unchecked(text, problem.field)
-        return problem
+def _in_place(entries: list[Entry]) -> list[tuple[int, Problem]]:
+    """Each problem with the index of the message at fault, in the order of those."""
+    found = [(i, problem) for i, entry in enumerate(entries) for problem in entry.event.problems]
+    if not any(problem.earlier for _, problem in found):
+        return found
+    index_of = {id(entry.message): index for index, entry in enumerate(entries)}
+    placed = [(index_of.get(id(problem.earlier), index), problem) for index, problem in found]
+    # What was in doubt at the time is in doubt no more.
+    decided = {index for index, problem in placed if problem.earlier and problem.kind == "forged"}
+    kept = (item for item in placed if item[0] not in decided or item[1].kind != "unchecked")
+    return sorted(kept, key=lambda item: item[0])
 
 
-def _answers(entry: Entry) -> bool:
-    message = entry.message
-    if isinstance(message, m.Alert):
-        return message.fatal
-    return not isinstance(message, m.ChangeCipherSpec) and entry.epoch != "early"
-
-
-def _may_be_alert(entry: Entry) -> bool:
-    if not entry.is_hidden or any(problem.is_fault for problem in entry.event.problems):
-        return False
-    plain = entry.event.pieces[0].record.plain
-    if entry.epoch == "encrypted" and plain.content_type != APPLICATION_DATA:
-        return plain.content_type == ALERT
-    return len(plain.data) <= 19  # two bytes, the type and a tag
+def _is_psk_proven(conversation: Conversation) -> bool:
+    return conversation.first.resumed and conversation.schedule.is_derivation_proven
 
 
 def _unfinished(entry: Entry, entries: list[Entry]) -> Problem:
     """A sender may be cut off. But if its peer goes on to the next message, a length is wrong."""
-    text = entry.event.problems[0].text
     flow = entry.place(len(entry.message.encode())).flow
     last = entries[-1] if entries else None
     if last and last.sender != entry.sender and last.flow > flow and not fatal_alert(entries):
-        return illegal(
-            "", f"{text}, yet the {last.sender} goes on: a length is wrong or rows are lost"
-        )
-    return unchecked(f"{text}: the file is cut short, or the connection was")
+        return _overtaken(entry)
+    return unchecked(
+        f"{entry.event.problems[0].text}: the file is cut short, or the connection was"
+    )
+
+
+def _overtaken(entry: Entry) -> Problem:
+    text, peer = entry.event.problems[0].text, peer_of(entry.sender)
+    return illegal("", f"{text}, yet the {peer} goes on: a length is wrong or rows are lost")
 
 
 def _ending(conversation: Conversation, entries: list[Entry]) -> Iterator[Problem]:
@@ -157,30 +138,3 @@ def _ending(conversation: Conversation, entries: list[Entry]) -> Iterator[Proble
         yield note(
             f"the connection ends here, with no close_notify from the {' or the '.join(silent)}"
         )
-
-
-def _accepted_ech(conversation: Conversation, entries: list[Entry]) -> Entry | None:
-    """The ClientHello, if it has ECH and nothing from the server fits the hash that it starts.
-
-    GREASE ECH looks the same on the wire, but there the server's records open and one wrong
-    signature or Finished leaves the other right.
-    """
-    h = conversation.first
-    if not h.is_tls13 or not h.client_hello.has("encrypted_client_hello"):
-        return None
-    misfit = False
-    for entry in entries:
-        if entry.sender != SERVER or entry.epoch != "handshake":
-            continue
-        wrong = any(problem.kind == "forged" for problem in entry.event.problems)
-        if isinstance(entry.message, m.CertificateVerify | m.Finished):
-            if not wrong and not entry.event.problems:
-                return None
-            misfit = misfit or wrong
-        elif entry.is_hidden and not misfit:
-            # Only keys that we derived from the hash can fail because of it.
-            secret = conversation.keys.secrets[0, "SERVER_HANDSHAKE_TRAFFIC_SECRET"]
-            derived = getattr(conversation.schedule, "handshake_secret", None)
-            misfit = wrong and bool(derived) and not secret.proven
-            break
-    return next(e for e in entries if isinstance(e.message, m.ClientHello)) if misfit else None

@@ -1,5 +1,6 @@
 """The verdict on one transcript."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
@@ -54,8 +55,8 @@ class Analysis(NamedTuple):
 
     @property
     def keylog(self) -> list[KeyLogEntry]:
-        """This connection's secrets, recovered ones too."""
-        return self.conversation.keylog()
+        """This connection's secrets, recovered ones too, but none that its records contradict."""
+        return self.conversation.keylog(contradicted=False)
 
 
 def make_keyring(
@@ -125,8 +126,8 @@ def unreadable(error: FormatError | OSError, path: str | None = None) -> Report:
 def verify(
     transcript: Transcript,
     *,
-    keys: Iterable[StrPath] = (),
-    keylogs: Iterable[StrPath] = (),
+    keys: StrPath | Iterable[StrPath] = (),
+    keylogs: StrPath | Iterable[StrPath] = (),
     psks: Mapping[str, bytes] | None = None,
     issuers: Iterable[Transcript] = (),
 ) -> Report:
@@ -135,8 +136,14 @@ def verify(
     `keys`, `keylogs` and `psks` are the command's --key, --keylog and --psk. `issuers` are the
     transcripts, oldest first, whose sessions this one may resume.
     """
+    if not isinstance(transcript, Transcript):
+        raise TypeError("verify takes a Transcript, such as tlsreplay.load(path)")
     sessions = Sessions()
-    keyring = Keyring(make_keyring(keys, keylogs, psks), sessions)
+    keyring = Keyring(make_keyring(_listed(keys), _listed(keylogs), psks), sessions)
     for issuer in issuers:
         sessions.add(analyse(issuer, keyring).conversation.sessions())
     return analyse(transcript, keyring).report
+
+
+def _listed(paths: StrPath | Iterable[StrPath]) -> Iterable[StrPath]:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths

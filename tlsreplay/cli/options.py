@@ -1,7 +1,9 @@
 """Options that every command that reads transcripts takes."""
 
+import errno
 import functools
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
@@ -32,10 +34,13 @@ class Reading(NamedTuple):
 
         return Batch(self.keyring())
 
-    def find(self, paths: Iterable[str]) -> "Found":
-        from tlsreplay.formats.folders import find_transcripts
+    def find(self, paths: Sequence[str]) -> "Found":
+        from tlsreplay.formats.folders import STDIN, find_transcripts
 
         found = find_transcripts(paths, self.exclude)
+        for path in set(paths).intersection(found.paths) - {STDIN}:
+            if not os.access(path, os.R_OK):  # in a folder it would only be unreadable
+                raise UsageError(f"{path}: {os.strerror(errno.EACCES)}")
         if not found.paths:
             skipped = f"{found.skipped} other files skipped"
             raise UsageError(f"no transcript found in {', '.join(paths)} ({skipped})")

@@ -33,13 +33,26 @@ class Part:
     def share(self, seed: bytes, offer: bytes | None) -> Share:
         raise NotImplementedError
 
+    def check(self, public: bytes) -> None:
+        """Raises ValueError for a public value that the receiver must refuse."""
+
     def fresh_share(self, offer: bytes | None) -> Share:
         return self.share(os.urandom(self.seed_sizes[offer is not None]), offer)
 
 
 class Montgomery(Part):
-    def __init__(self, name: str, size: int) -> None:
-        self.name, self.sizes, self.seed_sizes = name, (size, size), (size, size)
+    def __init__(self, name: str, p: int, *of_order_eight: int) -> None:
+        self.name, self.p, self.size = name, p, (p.bit_length() + 7) // 8
+        self.sizes = self.seed_sizes = (self.size, self.size)
+        self.small_order = (0, 1, p - 1, *of_order_eight)
+
+    def check(self, public: bytes) -> None:
+        """RFC 8446 §7.4.2: a point of small order would make the shared secret zero."""
+        if len(public) != self.size:
+            raise ValueError(f"it needs {self.size} bytes, not {len(public)}")
+        u = int.from_bytes(public, "little") % (1 << self.p.bit_length())
+        if u % self.p in self.small_order:
+            raise ValueError("it is a point of small order")
 
     def share(self, seed: bytes, offer: bytes | None) -> Share:
         module = import_module(_ASYMMETRIC + self.name.lower())
@@ -52,6 +65,14 @@ class Weierstrass(Part):
     def __init__(self, name: str, bits: int) -> None:
         self.name, self.bits, self.size = name, bits, (bits + 7) // 8
         self.sizes, self.seed_sizes = (1 + 2 * self.size,) * 2, (self.size,) * 2
+
+    def check(self, public: bytes) -> None:
+        from cryptography.hazmat.primitives.asymmetric import ec
+
+        try:
+            ec.EllipticCurvePublicKey.from_encoded_point(getattr(ec, self.name)(), public)
+        except ValueError:
+            raise ValueError("it is not a point on the curve") from None
 
     def share(self, seed: bytes, offer: bytes | None) -> Share:
         from cryptography.hazmat.primitives.asymmetric import ec
@@ -105,17 +126,20 @@ class FiniteField(Part):
         self.p, self.g, self.size = p, g, (p.bit_length() + 7) // 8
         self.sizes = (self.size, self.size)
 
-    def check(self, public: bytes) -> int:
-        value = int.from_bytes(public)
-        if not 1 < value < self.p - 1:
+    def check(self, public: bytes) -> None:
+        """RFC 7919 §3."""
+        if not 1 < int.from_bytes(public) < self.p - 1:
             raise ValueError("it is not between 1 and p - 1")
-        return value
 
     def share(self, seed: bytes, offer: bytes | None) -> Share:
         def power(base: int) -> bytes:
             return pow(base, int.from_bytes(seed), self.p).to_bytes(self.size)
 
-        return Share(power(self.g), lambda peer: power(self.check(peer)))
+        def agree(peer: bytes) -> bytes:
+            self.check(peer)
+            return power(int.from_bytes(peer))
+
+        return Share(power(self.g), agree)
 
 
 @cache
@@ -144,6 +168,17 @@ class Group:
             public = public[part.sizes[second] :]
         return [*pieces, public]
 
+    def flaw(self, public: bytes, second: bool, tls13: bool) -> str | None:
+        """What is wrong with a public value. Only TLS 1.3 gives every group's a fixed size."""
+        if tls13 and len(public) != self.size(second):
+            return f"it needs {self.size(second)} bytes, not {len(public)}"
+        try:
+            for part, piece in zip(self.parts, self.split(public, second), strict=True):
+                part.check(piece)
+        except ValueError as error:
+            return str(error)
+        return None
+
     def join(self, shares: list[Share], second: bool) -> Share:
         def agree(peer: bytes) -> bytes:
             pieces = zip(shares, self.split(peer, not second), strict=True)
@@ -159,12 +194,17 @@ class Group:
         return self.join(shares, offer is not None)
 
 
-_X25519 = Montgomery("X25519", 32)
+_X25519 = Montgomery(
+    "X25519",
+    2**255 - 19,
+    325606250916557431795983626356110631294008115727848805560023387167927233504,
+    39382357235489614581723060781553021112529911719440698176882885853963445705823,
+)
 _P256, _P384 = Weierstrass("SECP256R1", 256), Weierstrass("SECP384R1", 384)
 _MLKEM768, _MLKEM1024 = MlKem(768, (1184, 1088)), MlKem(1024, (1568, 1568))
 _GROUPS = {
     "x25519": Group(_X25519),
-    "x448": Group(Montgomery("X448", 56)),
+    "x448": Group(Montgomery("X448", 2**448 - 2**224 - 1)),
     "secp256r1": Group(_P256),
     "secp384r1": Group(_P384),
     "secp521r1": Group(Weierstrass("SECP521R1", 521)),

@@ -1,6 +1,7 @@
 """Play one side against the other's recorded bytes, and compare with the recording."""
 
 from collections import deque
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tlsreplay.analysis.verdict import Finding
@@ -22,9 +23,12 @@ class Replay(NamedTuple):
 class _AsRecorded(Plan):
     """Each of our steps, once the peer has sent all that it had sent by then."""
 
-    def __init__(self, side: Side, script: Script) -> None:
-        self.side, self.steps = side, deque(script.steps)
+    def __init__(self, side: Side, script: Script, conversation: Conversation) -> None:
+        self.side, self.steps, self.conversation = side, deque(script.steps), conversation
         self.unmatched = 0
+        sent = (entry.message for entry in script.analysis.report.messages if entry.sender == side)
+        finished = [None, *(message for message in sent if isinstance(message, m.Finished))]
+        self._is_copy = (this == last for last, this in pairwise(finished))
 
     def heard(self, event: Event) -> None:
         self.unmatched += 1
@@ -35,30 +39,42 @@ class _AsRecorded(Plan):
             self.unmatched -= 1
         if not self.steps or self.steps[0].sender != self.side:
             return None
-        if self.steps[0].kind is m.Unreadable and not self.steps[0].content_type:
-            return None
-        return self.steps.popleft()
+        return None if self.steps[0].is_hidden else self._with_flaws(self.steps.popleft())
+
+    def _with_flaws(self, step: Step) -> Step:
+        """Two ways of breaking the order change what an endpoint would compute."""
+        conversation = self.conversation
+        unannounced = step.epoch == "encrypted" and self.side not in conversation.keys.epochs
+        if unannounced and (epoch := conversation.schedule.next_epoch(self.side)):
+            conversation.keys.epochs[self.side] = epoch  # its ChangeCipherSpec was left out
+        is_copy = step.kind is m.Finished and next(self._is_copy)
+        if is_copy and (computed := conversation.handshake.get(self.side, m.Finished)):
+            again = m.Unreadable(computed.encode())
+            return step._replace(message=again, content_type=computed.content_type)
+        return step
 
 
 def replay(analysis: Analysis, side: Side) -> Replay:
     script, report = Script(analysis), analysis.report
+    if report.status == "unreadable":
+        return Replay("unreadable", report.findings)
     keys = analysis.conversation.keys
     # Of several candidates for a secret, a sender must know which is its own.
     conversation = Conversation(keys.keyring, analysis.conversation.pins())
     tolerance = Tolerance(side, script.problems)
-    plan = _AsRecorded(side, script)
+    plan = _AsRecorded(side, script, conversation)
     endpoint = Endpoint(side, conversation, plan, Values(), tolerance, prelude=script.prelude)
     heard = [b"", *(flow.data for flow in analysis.transcript.flows if flow.sender != side)]
     produced, recorded = b"".join(map(endpoint.exchange, heard)), analysis.transcript.stream(side)
     if produced == recorded:
         return Replay("identical", _notes(analysis, side))
     causes = tuple(finding for finding in report.findings if finding.level != "note")
+    if report.status == "partial":  # what could not be checked cannot be computed either
+        return Replay("partial", causes)
     offset = first_difference(produced, recorded)
     if offset is not None:
         shown = (data[offset : offset + 8].hex() for data in (produced, recorded))
         text = "the replay gives {}, but the recording has {}".format(*shown)
-    elif report.status == "partial":
-        return Replay("partial", causes)
     else:
         offset = min(len(produced), len(recorded))
         text = "the replay stops here" if len(produced) < len(recorded) else "the replay sends more"

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from tlsreplay import limits
@@ -45,7 +45,7 @@ def _keys_in(content: bytes) -> list[Any]:
             encodings.append(base64.b64decode(body))
     keys = []
     for der in encodings:
-        with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        with suppress(ValueError, TypeError, UnsupportedAlgorithm, InternalError):
             # Validation costs 40 ms a key, and a key is only used if a public value proves it.
             keys.append(load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True))
     return [key for key in keys if getattr(key, "key_size", 0) <= limits.RSA_BITS]

@@ -24,9 +24,25 @@ from tlsreplay.wire import compression
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
-from tlsreplay.wire.registry import CIPHER_SUITES, SSL3, TLS13, VERSIONS
+from tlsreplay.wire.records import SSL2
+from tlsreplay.wire.registry import (
+    CIPHER_SUITES,
+    EXTENSIONS,
+    HANDSHAKE,
+    HANDSHAKE_TYPES,
+    SSL3,
+    TLS13,
+    VERSIONS,
+)
 
 Problems = Iterator[Problem]
+
+_DRAFT = 0x7F  # the first byte of a TLS 1.3 draft's version
+# These give Certificate another layout, unless their value is 0, for X.509.
+_CHANGE_CERTIFICATE = {
+    EXTENSIONS[name]
+    for name in ("cert_type", "client_certificate_type", "server_certificate_type", "cached_info")
+}
 
 
 class Conversation:
@@ -37,7 +53,9 @@ class Conversation:
         self.earlier: list[Schedule] = []  # of the handshakes before a renegotiation
         self.checked: Counter[str] = Counter()
         self.ended: dict[Side, m.Alert] = {}  # each side's close_notify or fatal alert
-        self.unsupported = False  # set once the handshake is of a kind that we cannot follow
+        self.lost: Problem | None = None  # why the handshake cannot be followed any further
+        self.unsupported = False  # it uses something that we cannot compute
+        self._hopeful: m.Message | None = None  # a ChangeCipherSpec before any version is chosen
         # Post-handshake authentication: the open requests, and the hash that each starts from.
         self.requests: dict[bytes | None, m.CertificateRequest] = {}
         self._base_transcript = b""
@@ -71,8 +89,10 @@ class Conversation:
     def pins(self) -> Pins:
         return {key: s.known for key, s in self.keys.secrets.items() if s.known}
 
-    def keylog(self) -> list[KeyLogEntry]:
-        secrets = (s for s in self.keys.secrets.values() if s.client_random)
+    def keylog(self, contradicted: bool = True) -> list[KeyLogEntry]:
+        """The known secrets; if asked, without those that were tried and opened no record."""
+        secrets = [s for s in self.keys.secrets.values() if s.client_random]
+        secrets = [s for s in secrets if contradicted or not s.is_contradicted]
         return [KeyLogEntry(s.label, s.client_random, s.known.value) for s in secrets if s.known]
 
     def admits(self, sender: Side, kind: type[m.Message]) -> bool:
@@ -94,14 +114,51 @@ class Conversation:
         if isinstance(message, m.Alert):
             problems += negotiation.RULES[m.Alert](self.handshake, sender, message)
             self._alert(sender, message)
-        elif not self.unsupported and not (early and isinstance(message, m.ApplicationData)):
+        elif self.lost:
+            problems.append(self.lost)
+        elif not (early and isinstance(message, m.ApplicationData)):
             try:
                 for problem in self._accept(sender, message, raw):
                     problems.append(problem)  # one by one, to keep those before an exception
             except Unsupported as reason:
+                self._give_up(str(reason))
+            if early != isinstance(message, m.EndOfEarlyData):  # RFC 8446 §4.5
+                problems.append(
+                    unexpected(f"is {'' if early else 'not '}under the early data keys")
+                )
+            # A refused choice hides nothing, unless more follows it.
+            obstacle = self.lost or (isinstance(message, m.ServerHello) and self.schedule.obstacle)
+            if obstacle and not any(problem.is_fault for problem in problems):
                 self.unsupported = True
-                problems.append(unchecked(str(reason)))
+                problems.append(obstacle)
         return problems
+
+    def accept_malformed(self, sender: Side, content_type: int, raw: bytes, reason: str) -> Problem:
+        """Take a message that does not decode, so that the Finished after it can be checked."""
+        h, is_first = self.handshake, self.cursor.table is order.HELLO
+        if self.lost:
+            return self.lost
+        if content_type in (HANDSHAKE, SSL2):
+            h.hidden.add(sender)
+            if not (h.is_tls13 and sender == SERVER and h.has_finished(SERVER)):
+                h.transcript += raw
+            if h.is_complete or raw[0] == HANDSHAKE_TYPES["HelloRequest"]:
+                h.lose_track_of(sender)
+            version = int.from_bytes(raw[4:6])
+            if (
+                is_first
+                and h.said
+                and version >> 8 == _DRAFT
+                and version in h.client_hello.versions
+            ):
+                return self._give_up(_unsupported_version(version))  # early drafts' layout differs
+            if is_first:
+                self.lost = unchecked("cannot be checked, because the hellos are malformed")
+        return illegal("", reason, "decode_error")
+
+    def _give_up(self, reason: str) -> Problem:
+        self.unsupported, self.lost = True, unchecked(reason)
+        return self.lost
 
     def _after_end(self, sender: Side, message: m.Message) -> Problems:
         if end := self.ended.get(sender):
@@ -113,14 +170,15 @@ class Conversation:
     def _alert(self, sender: Side, alert: m.Alert) -> None:
         if alert.fatal or alert.reason == "close_notify":
             self.ended.setdefault(sender, alert)
-        if alert.reason == "no_renegotiation" and self.earlier and not self.handshake.version:
+        declinable = self.earlier and not self.handshake.version
+        if alert.reason == "no_renegotiation" and sender == SERVER and declinable:
             self.schedule = self.earlier.pop()  # the ClientHello is declined (RFC 5246 §7.2.2)
             self.cursor = order.Cursor((), self.handshake)
 
     def _asides(self, kind: type[m.Message]) -> order.Asides:
         h = self.handshake
         # A client that hopes for TLS 1.3 may send its ChangeCipherSpec before any answer.
-        hopes = kind is m.ChangeCipherSpec and not h.version and bool(h.said)
+        hopes = kind is m.ChangeCipherSpec and h.said and not (h.version or h.previous)
         if h.is_tls13 or (hopes and TLS13 in h.client_hello.versions):
             return order.ASIDES_TLS13
         return self.schedule.asides
@@ -129,7 +187,8 @@ class Conversation:
         if isinstance(message, m.SSLv2ClientHello):
             message = message.upgraded()
         elif isinstance(message, m.CompressedCertificate) and self.handshake.version:
-            yield from negotiation.compressed_certificate(self.handshake, sender, message)
+            requests = self.requests.values()
+            yield from negotiation.compressed_certificate(self.handshake, sender, message, requests)
             try:
                 message = compression.decompress(message)
             except DecodeError as error:
@@ -154,11 +213,13 @@ class Conversation:
     def _aside(self, sender: Side, message: m.Message, admitted: bool) -> Problems:
         h = self.handshake
         if admitted:
+            if not h.version and isinstance(message, m.ChangeCipherSpec):
+                self._hopeful = message
             yield from self._rules(sender, message)
             yield from self.schedule.after(sender, message)
         elif not (h.hidden and h.has_finished(sender)) and sender not in h.hidden:
             due = self.cursor.due
-            early = due and message.name != "HelloRequest" and not h.has_finished(sender)
+            early = due and not isinstance(message, m.HelloRequest | m.ChangeCipherSpec)
             yield unexpected(f"sent too early: {due} is due" if early else "is not allowed here")
 
     def _opens_round(self, sender: Side, kind: type[m.Message]) -> bool:
@@ -195,6 +256,9 @@ class Conversation:
         if not self.cursor.admits(sender, kind):
             yield from self._out_of_order(sender, message)
             if not (h.said and self.cursor.advance(sender, kind)):
+                # A copy of a proof has been checked already. Anything else has not.
+                if h.version and message != h.get(sender, kind):
+                    yield from proofs.check(self.schedule, sender, message, self.checked)
                 h.transcript += hashed
                 return
         else:
@@ -208,6 +272,10 @@ class Conversation:
             offered = message.has("early_data") and not h.retry and not h.previous
             self.keys.early = psk.early_epoch(h, self.keys) if offered else None
         elif isinstance(message, m.ServerHello):
+            if self._hopeful and h.version < TLS13 and not h.previous:
+                yield unexpected("comes before a ServerHello that is not TLS 1.3").about(
+                    self._hopeful
+                )
             self._choose_schedule(message)
         elif sender == CLIENT and kind is not m.ChangeCipherSpec:
             self.keys.early = None
@@ -235,10 +303,12 @@ class Conversation:
         if due and due.sender in h.hidden:
             return  # what was due may be in a record that could not be opened
         repeated = h.get(sender, type(message))
-        if repeated and self.cursor.find(sender, type(message)) is None:
+        if repeated and not self.cursor.has_place(sender, type(message)):
             text = "is repeated"
         elif due is None:
             text = "is not allowed after the handshake"
+        elif h.version and not self.cursor.has_place(sender, type(message)):
+            text = f"has no place here: {due} is due"
         elif due.sender == peer_of(sender):
             text = f"is out of turn: {due} is due"
         else:
@@ -250,24 +320,26 @@ class Conversation:
     def _choose_schedule(self, hello: m.ServerHello) -> None:
         h, suite = self.handshake, self.handshake.suite
         if not SSL3 <= h.version <= TLS13:
-            draft = f"TLS 1.3 draft {h.version & 0xFF}" if h.version >> 8 == 0x7F else None
-            raise Unsupported(f"{draft or 'version ' + VERSIONS.name(h.version)} is not supported")
-        if suite is None or (suite.versions[0] == TLS13) != h.is_tls13:
-            raise Unsupported(
-                f"the suite {CIPHER_SUITES.name(hello.cipher_suite)} is not supported"
-            )
-        if suite.bulk is None:
-            raise Unsupported(f"the cipher {suite.cipher} of {suite.name} is not supported")
-        if hello.compression_method:
-            raise Unsupported("record compression is not supported")
-        for name in ("truncated_hmac", "client_certificate_type", "server_certificate_type"):
-            if hello.has(name) and all(
-                e.value != b"\0" for e in hello.all_extensions if e.name == name
-            ):
-                raise Unsupported(f"the extension {name} is not supported")
+            raise Unsupported(_unsupported_version(h.version))
+        if (
+            not suite
+            or (suite.versions[0] == TLS13) != h.is_tls13
+            or (h.is_tls13 and not suite.bulk)
+        ):
+            name = CIPHER_SUITES.name(hello.cipher_suite)
+            raise Unsupported(f"the suite {name} is not supported with {VERSIONS.name(h.version)}")
+        for extension in hello.all_extensions:
+            if extension.type in _CHANGE_CERTIFICATE and extension.value != b"\0":
+                raise Unsupported(f"the extension {extension.name} is not supported")
         if isinstance(hello, m.HelloRetryRequest):
             return
         if not h.is_tls13:
             self.keys.early = None
         self.schedule = (Tls13Schedule if h.is_tls13 else Tls12Schedule)(h, self.keys, suite)
         self.cursor = order.Cursor(self.schedule.table, h)
+
+
+def _unsupported_version(version: int) -> str:
+    if version >> 8 == _DRAFT:
+        return f"TLS 1.3 draft {version & 0xFF} is not supported"
+    return f"version {VERSIONS.name(version)} is not supported"

@@ -12,7 +12,7 @@ from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, prefixed
 from tlsreplay.wire.extensions import Extensible
-from tlsreplay.wire.records import MAX_PLAINTEXT
+from tlsreplay.wire.records import MAX_PLAINTEXT, MIN_RECORD_LIMIT
 from tlsreplay.wire.registry import SIGNATURE_SCHEMES, TLS13
 
 M = TypeVar("M", bound=m.Message)
@@ -32,7 +32,13 @@ class Handshake:
         self.suite: Suite | None = None
         self.context = Context()
         self.resumed = False
-        self.hidden: set[Side] = set()  # who has sent records that could not be opened
+        self.hidden: set[Side] = set()  # who has sent something that could not be read
+        self.hash_is_whole = True  # no handshake message can be missing from `transcript`
+
+    def lose_track_of(self, sender: Side) -> None:
+        """Some of a sender's bytes were not read, and may have been handshake messages."""
+        self.hidden.add(sender)
+        self.hash_is_whole = False
 
     def get(self, sender: Side, kind: type[M]) -> M | None:
         """The latest message of a kind."""
@@ -115,10 +121,18 @@ class Handshake:
         certificate = self.get(sender, m.Certificate)
         if not certificate or not certificate.certificate_list:
             raise Unsupported(f"the {sender} sent no certificate")
-        leaf = certificate.certificate_list[0]
-        if leaf.has("delegated_credential"):
+        return self.key_in(sender, certificate.certificate_list[0])
+
+    def key_in(self, sender: Side, leaf: m.CertificateEntry) -> PublicKey:
+        """Raises Unsupported."""
+        if leaf.extensions and leaf.has("delegated_credential"):
             raise Unsupported("delegated credentials are not supported")
-        return public_key_of(leaf.cert_data)
+        try:
+            return public_key_of(leaf.cert_data)
+        except Unsupported:
+            if self.answers.has(f"{sender}_certificate_type"):  # RFC 7250 §3
+                raise Unsupported("raw public keys are not supported") from None
+            raise
 
     def readable_key(self, sender: Side) -> PublicKey | None:
         try:
@@ -139,7 +153,7 @@ class Handshake:
         answers = self.answers
         if protected and answers.has("record_size_limit"):
             receiver = answers if sender == CLIENT else self.client_hello
-            if (limit := receiver.get(ext.RECORD_SIZE_LIMIT) or 0) >= 64:
+            if (limit := receiver.get(ext.RECORD_SIZE_LIMIT) or 0) >= MIN_RECORD_LIMIT:
                 return min(limit - self.is_tls13, MAX_PLAINTEXT)  # TLS 1.3 counts the type too
         code = answers.get(ext.MAX_FRAGMENT_LENGTH) or 0
         return 256 << code if 1 <= code <= 4 else MAX_PLAINTEXT

@@ -14,6 +14,7 @@ from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.extensions import Extensible, KeyShareEntry
+from tlsreplay.wire.records import MIN_RECORD_LIMIT
 from tlsreplay.wire.registry import (
     CIPHER_SUITES,
     EMPTY_RENEGOTIATION_INFO_SCSV,
@@ -66,6 +67,14 @@ def no_duplicates(message: Extensible) -> Problems:
     if len({extension.type for extension in extensions}) < len(extensions):
         name = Counter(extension.name for extension in extensions).most_common(1)[0][0]
         yield illegal(f"extensions.{name}", "appears more than once")
+
+
+def well_placed(message: Extensible, place: str) -> Problems:
+    """RFC 8446 §4.2: each extension once, and only in a message that is meant to hold it."""
+    yield from no_duplicates(message)
+    for extension in message.all_extensions:
+        if not ext.belongs_in(extension.type, place):
+            yield illegal(f"extensions.{extension.name}", "does not belong in this message")
 
 
 def client_hello(h: Handshake, sender: Side, hello: m.ClientHello) -> Problems:
@@ -130,7 +139,7 @@ def _second_hello(first: m.ClientHello, retry: m.ServerHello, second: m.ClientHe
 def retry_request(h: Handshake, sender: Side, retry: m.HelloRetryRequest) -> Problems:
     """RFC 8446 §4.1.4."""
     yield from _choices(h, retry)
-    yield from answers(h, retry.without("cookie"), "HRR")
+    yield from answers(h, retry, "HRR")
     if not retry.has("supported_versions"):
         yield illegal("extensions", "supported_versions is missing", "missing_extension")
     hello, group = h.client_hello, retry.get(ext.RETRY_GROUP)
@@ -153,6 +162,8 @@ def server_hello(h: Handshake, sender: Side, hello: m.ServerHello) -> Problems:
             yield illegal("extensions.supported_versions", "differs from the HelloRetryRequest")
         if hello.cipher_suite != retry.cipher_suite:
             yield illegal("cipher_suite", "differs from the HelloRetryRequest")
+    if h.previous and version != h.previous.version:
+        yield illegal("version", "changes in a renegotiation", "protocol_version")
     if version == TLS13:
         yield from _tls13_server_hello(h, hello)
     elif version < TLS13:
@@ -185,14 +196,14 @@ def _choices(h: Handshake, hello: m.ServerHello) -> Problems:
 
 def answers(h: Handshake, message: Extensible, place: str) -> Problems:
     """The rules for extensions with which a server answers the client's (RFC 8446 §4.2)."""
-    yield from no_duplicates(message)
     hello = h.client_hello
     for extension in message.all_extensions:
         name = extension.name
-        if not hello.offers(name):
+        if not hello.offers(name) and extension.form is not ext.COOKIE:
             yield illegal(f"extensions.{name}", "was not offered", "unsupported_extension")
-        elif not ext.belongs_in(extension.type, place) or is_grease(extension.type):
-            yield illegal(f"extensions.{name}", "does not belong in this message")
+        elif is_grease(extension.type):  # RFC 8701 §3.1
+            yield illegal(f"extensions.{name}", "may not be answered")
+    yield from well_placed(message, place)
     if (chosen := message.get(ext.ALPN)) is not None:  # RFC 7301 §3.1
         field = "extensions.application_layer_protocol_negotiation"
         if len(chosen) != 1:
@@ -201,6 +212,10 @@ def answers(h: Handshake, message: Extensible, place: str) -> Problems:
             yield illegal(field, f"{repr(chosen[0])[1:]} was not offered")
     if message.get(ext.MAX_FRAGMENT_LENGTH) not in (None, hello.get(ext.MAX_FRAGMENT_LENGTH)):
         yield illegal("extensions.max_fragment_length", "is not the length that was asked for")
+    if (
+        limit := message.get(ext.RECORD_SIZE_LIMIT)
+    ) is not None and limit < MIN_RECORD_LIMIT:  # RFC 8449 §4
+        yield illegal("extensions.record_size_limit", f"is below {MIN_RECORD_LIMIT}")
 
 
 def reveals_downgrade(offer: m.ClientHello, version: int, random: bytes) -> bool:
@@ -216,14 +231,14 @@ def _older_server_hello(h: Handshake, hello: m.ServerHello) -> Problems:
     for name in ("key_share", "pre_shared_key"):
         if hello.has(name):
             yield illegal(f"extensions.{name}", "belongs to TLS 1.3")
-    if h.previous and hello.version != h.previous.version:
-        yield illegal("version", "changes in a renegotiation", "protocol_version")
     yield from _renegotiation_info(h, SERVER, hello)
 
 
 def _tls13_server_hello(h: Handshake, hello: m.ServerHello) -> Problems:
     offer = h.client_hello
-    for extension in hello.without(*TLS13_SERVER_HELLO, "encrypted_client_hello").all_extensions:
+    if offer.compression_methods != (0,):  # RFC 8446 §4.1.2
+        yield illegal("compression_methods", "must be just null for TLS 1.3").about(offer)
+    for extension in hello.without(*TLS13_SERVER_HELLO).all_extensions:
         yield illegal(f"extensions.{extension.name}", "does not belong in a TLS 1.3 ServerHello")
     share, index = hello.get(ext.SERVER_SHARE), hello.get(ext.SELECTED_PSK)
     if share:
@@ -244,11 +259,14 @@ def _key_share(offer: m.ClientHello, share: KeyShareEntry) -> Problems:
     """RFC 8446 §4.2.8."""
     field, name = "extensions.key_share", GROUPS.name(share.group)
     yield from not_offered(field, GROUPS, share.group, offer.get(ext.SUPPORTED_GROUPS) or ())
-    if all(entry.group != share.group for entry in offer.get(ext.CLIENT_SHARES) or ()):
+    offered = [entry for entry in offer.get(ext.CLIENT_SHARES) or () if entry.group == share.group]
+    if not offered:
         yield illegal(field, f"the client sent no share for {name}")
     if not groups.fits_version(share.group, tls13=True):
         yield illegal(field, f"{name} cannot be used with TLS 1.3")
-    if (group := groups.group_of(share.group)) and len(share.key_exchange) != group.size(True):
-        yield illegal(
-            field, f"{name} needs {group.size(True)} bytes, not {len(share.key_exchange)}"
-        )
+    if group := groups.group_of(share.group):
+        # A server need not look at the shares that it does not choose, so neither do we.
+        if offered and (flaw := group.flaw(offered[0].key_exchange, second=False, tls13=True)):
+            yield illegal(field, f"the {name} share is invalid: {flaw}").about(offer)
+        if flaw := group.flaw(share.key_exchange, second=True, tls13=True):
+            yield illegal(field, f"the {name} share is invalid: {flaw}")

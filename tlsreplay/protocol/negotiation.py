@@ -3,18 +3,18 @@
 Each function sees the handshake as it stood before its message.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tlsreplay.crypto import groups
-from tlsreplay.crypto.publickeys import public_key_of
 from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.crypto.suites import Suite
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol import hellos
 from tlsreplay.protocol.handshake import Handshake
-from tlsreplay.protocol.hellos import Problems, no_duplicates, not_offered
-from tlsreplay.protocol.problems import illegal, note
+from tlsreplay.protocol.hellos import Problems, not_offered, well_placed
+from tlsreplay.protocol.problems import illegal, note, unchecked
+from tlsreplay.protocol.tls12 import group_in
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -63,13 +63,15 @@ def _certificate(h: Handshake, sender: Side, message: m.Certificate) -> Problems
                 if extension.type not in offered:
                     field = f"certificate_list.{index}.extensions.{extension.name}"
                     yield illegal(field, "was not offered", "unsupported_extension")
+            for problem in well_placed(entry, "CT"):
+                yield problem._replace(field=f"certificate_list.{index}.{problem.field}")
     if sender == CLIENT:
         return
     if not message.certificate_list:
         yield illegal("certificate_list", "is empty", "decode_error")
         return
     try:
-        key = public_key_of(message.certificate_list[0].cert_data)
+        key = h.key_in(sender, message.certificate_list[0])
     except Unsupported as reason:
         yield note(str(reason), "certificate_list")
         return
@@ -79,10 +81,13 @@ def _certificate(h: Handshake, sender: Side, message: m.Certificate) -> Problems
 
 
 def compressed_certificate(
-    h: Handshake, sender: Side, message: m.CompressedCertificate
+    h: Handshake, sender: Side, message: m.CompressedCertificate, requests: Iterable[Extensible]
 ) -> Problems:
-    """RFC 8879 §4."""
-    offered = (_requests_to(h, sender).get(ext.COMPRESS_CERTIFICATE) or ()) if h.is_tls13 else ()
+    """RFC 8879 §4. It must be opened to tell which of the open `requests` it answers."""
+    asked = (list(requests) if sender == CLIENT else []) or [_requests_to(h, sender)]
+    offered = tuple(
+        code for each in asked if h.is_tls13 for code in each.get(ext.COMPRESS_CERTIFICATE) or ()
+    )
     yield from not_offered("algorithm", CERTIFICATE_COMPRESSION, message.algorithm, offered)
 
 
@@ -94,11 +99,30 @@ def _server_key_exchange(h: Handshake, sender: Side, message: m.ServerKeyExchang
             yield from not_offered("ecdh.group", GROUPS, params.group, offered)
         if not groups.fits_version(params.group, tls13=False):
             yield illegal("ecdh.group", f"{GROUPS.name(params.group)} cannot be used for ECDHE")
-    dh = message.dh
-    if dh and not 1 < int.from_bytes(dh.public) < int.from_bytes(dh.p) - 1:  # RFC 7919 §3
-        yield illegal("dh.public", "is not between 1 and p - 1")
+    if either := message.dh or message.ecdh:
+        yield from _public_value(
+            message, "dh.public" if message.dh else "ecdh.public", either.public
+        )
     if message.signature is not None:
         yield from _signed(h, sender, message)
+
+
+def _client_key_exchange(h: Handshake, sender: Side, message: m.ClientKeyExchange) -> Problems:
+    if offer := h.get(SERVER, m.ServerKeyExchange):
+        yield from _public_value(
+            offer, "dh_public" if offer.dh else "ecdh_public", message.exchange
+        )
+
+
+def _public_value(offer: m.ServerKeyExchange, field: str, public: bytes) -> Problems:
+    """RFC 8422 §5.11 and RFC 7919 §3."""
+    try:
+        group = group_in(offer)
+    except Unsupported as reason:
+        yield unchecked(str(reason))
+        return
+    if group and (flaw := group.flaw(public, second=False, tls13=False)):
+        yield illegal(field, f"is invalid: {flaw}")
 
 
 def _signed(
@@ -122,7 +146,7 @@ def _signed(
 def _certificate_request(h: Handshake, sender: Side, message: m.CertificateRequest) -> Problems:
     if not h.is_tls13:
         return
-    yield from no_duplicates(message)  # RFC 8446 §4.3.2
+    yield from well_placed(message, "CR")  # RFC 8446 §4.3.2
     if not message.has("signature_algorithms"):
         yield illegal("extensions", "signature_algorithms is missing", "missing_extension")
     if not h.has_finished(SERVER):
@@ -133,7 +157,7 @@ def _certificate_request(h: Handshake, sender: Side, message: m.CertificateReque
 
 
 def _new_session_ticket(h: Handshake, sender: Side, message: m.NewSessionTicket) -> Problems:
-    yield from no_duplicates(message)
+    yield from well_placed(message, "NST")
     if h.is_tls13 and message.ticket_lifetime > _SEVEN_DAYS:  # RFC 8446 §4.6.1
         yield illegal("ticket_lifetime", "is over seven days")
 
@@ -163,6 +187,7 @@ RULES: dict[type[m.Message], Callable[[Handshake, Side, Any], Problems]] = {
     m.Certificate: _certificate,
     m.ServerKeyExchange: _server_key_exchange,
     m.CertificateRequest: _certificate_request,
+    m.ClientKeyExchange: _client_key_exchange,
     m.CertificateVerify: _signed,
     m.NewSessionTicket: _new_session_ticket,
     m.KeyUpdate: _key_update,

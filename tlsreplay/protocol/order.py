@@ -112,6 +112,11 @@ def _may_send_data(h: Handshake, sender: Side) -> bool:
     return h.is_complete or (h.has_finished(sender) and (sender == CLIENT or h.is_tls13))
 
 
+def _may_send_heartbeat(h: Handshake, sender: Side) -> bool:
+    settled = h.previous if h.previous and not h.version else h
+    return settled.answers.has("heartbeat")  # RFC 6520 §2
+
+
 def _may_send_compatibility(h: Handshake, sender: Side) -> bool:
     return bool(h.said) and not h.has_finished(sender)  # RFC 8446 §5
 
@@ -129,7 +134,7 @@ Asides = dict[type[m.Message], Callable[[Handshake, Side], bool]]
 _ALWAYS: Asides = {
     m.Alert: lambda h, sender: True,
     m.ApplicationData: _may_send_data,
-    m.Heartbeat: lambda h, sender: h.answers.has("heartbeat"),
+    m.Heartbeat: _may_send_heartbeat,
 }
 ASIDES: Asides = _ALWAYS | {m.HelloRequest: lambda h, sender: sender == SERVER}
 ASIDES_TLS13: Asides = _ALWAYS | {
@@ -181,12 +186,17 @@ class Cursor:
             return True  # the hellos decide which table follows
         return any(row.kind is kind and row.sender == sender for row in later)
 
+    def has_place(self, sender: Side, kind: type[m.Message]) -> bool:
+        """Whether such a message has a row ahead that may be filled."""
+        index = self.find(sender, kind)
+        if index is None:
+            return False
+        return bool(self.handshake.hidden) or self.table[index].guard(self.handshake) != "absent"
+
     def advance(self, sender: Side, kind: type[m.Message]) -> bool:
         """Move past a message's row, skipping any before it. False if it has no row ahead."""
         index = self.find(sender, kind)
-        if index is None or (
-            self.table[index].guard(self.handshake) == "absent" and not self.handshake.hidden
-        ):
+        if index is None or not self.has_place(sender, kind):
             return False
         self.position = index + 1
         return True

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from tlsreplay.wire.messages import Message
+
 Kind = Literal["forged", "illegal", "unchecked", "note"]
 
 
@@ -12,10 +14,14 @@ class Problem(NamedTuple):
     text: str
     field: str = ""  # a dotted path in the message's layout
     alert: str = ""  # what a receiver answers with
+    earlier: Message | None = None  # the message at fault, if only a later one could show it
 
     @property
     def is_fault(self) -> bool:
         return self.kind in ("forged", "illegal")
+
+    def about(self, earlier: Message) -> "Problem":
+        return self._replace(earlier=earlier)
 
 
 def illegal(field: str, text: str, alert: str = "illegal_parameter") -> Problem:

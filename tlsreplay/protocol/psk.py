@@ -7,12 +7,14 @@ from tlsreplay.crypto.protection import Protection
 from tlsreplay.crypto.suites import suite_of
 from tlsreplay.keyring.keyring import Candidate
 from tlsreplay.protocol.handshake import Handshake
-from tlsreplay.protocol.problems import Problem, forged, note
+from tlsreplay.protocol.problems import Problem, forged, illegal, note
 from tlsreplay.protocol.schedule import Keys
 from tlsreplay.protocol.secrets import Epoch, Secret
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS13
+
+GIVEN_PSK_MISMATCH = "the binder does not match the given PSK"
 
 _HASH_BY_SIZE = {32: "sha256", 48: "sha384"}
 _TLS13_SUITES = range(0x1301, 0x1306)
@@ -32,6 +34,12 @@ def _candidates(h: Handshake, keys: Keys, index: int, identity: bytes) -> Secret
     return keys.secret(h.number, _label(h, index), b"", find, "")
 
 
+def _bound(hello: m.ClientHello) -> ext.OfferedPsks | None:
+    """The offered PSKs, if they end the hello. Anywhere else a binder has no meaning."""
+    psks = hello.get(ext.OFFERED_PSKS)
+    return psks if psks and hello.all_extensions[-1].form is ext.OFFERED_PSKS else None
+
+
 def _binder(h: Handshake, hello: m.ClientHello, index: int, key: Candidate) -> bytes:
     """RFC 8446 §4.2.11.2: a MAC over the hello up to, but not including, the binders."""
     psks = hello.get(ext.OFFERED_PSKS)
@@ -43,7 +51,7 @@ def _binder(h: Handshake, hello: m.ClientHello, index: int, key: Candidate) -> b
 
 def with_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> m.ClientHello:
     """Fill in each binder whose PSK is known, and leave the others as they are."""
-    if not (psks := hello.get(ext.OFFERED_PSKS)):
+    if not (psks := _bound(hello)):
         return hello
     binders = list(psks.binders)
     for index, offer in enumerate(psks.identities[: len(binders)]):
@@ -53,8 +61,7 @@ def with_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> m.ClientHell
 
 
 def check_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> Iterator[Problem]:
-    psks = hello.get(ext.OFFERED_PSKS)
-    if not psks or hello.all_extensions[-1].form is not ext.OFFERED_PSKS:
+    if not (psks := _bound(hello)):
         return
     for index, (offer, binder) in enumerate(zip(psks.identities, psks.binders, strict=False)):
         secret = _candidates(h, keys, index, offer.identity)
@@ -63,19 +70,30 @@ def check_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> Iterator[Pr
         secret.proven = next(matching, None)
         if not secret.candidates:
             yield note("the binder is not checked, because its PSK is unknown", field)
+        elif not secret.proven and secret.candidates[0].suite:
+            yield forged(field, "the binder does not match its ticket's PSK")
         elif not secret.proven:
-            whose = "its ticket's PSK" if secret.candidates[0].suite else "the given PSK"
-            yield forged(field, f"the binder does not match {whose}")
+            yield forged(field, GIVEN_PSK_MISMATCH)
 
 
 def known(h: Handshake, keys: Keys, index: int) -> Candidate | None:
+    """An offered PSK. It is trusted only if its binder matched."""
     secret = keys.secrets.get((h.number, _label(h, index)))
-    return secret.known if secret else None
+    key = secret and secret.known
+    return key._replace(trusted=bool(secret.proven)) if secret and key else None
 
 
-def proven(h: Handshake, keys: Keys, index: int) -> bytes | None:
-    key = known(h, keys, index)
-    return key and key.value
+def early_data_changes(h: Handshake, keys: Keys) -> Iterator[Problem]:
+    """RFC 8446 §4.2.10: accepting early data needs the suite and protocol of the PSK's session."""
+    psks, key = h.client_hello.get(ext.OFFERED_PSKS), known(h, keys, 0)
+    if not psks or not key or not key.trusted:
+        return
+    same = (s for s in keys.sessions(psks.identities[0].identity) if s.secret == key.value)
+    if (session := next(same, None)) and session.suite:
+        if session.suite != h.server_hello.cipher_suite:
+            yield illegal("extensions.early_data", "is accepted with another suite than the PSK's")
+        if session.alpn != h.alpn:
+            yield illegal("extensions.early_data", "is accepted with another ALPN than the PSK's")
 
 
 def traffic_secret(h: Handshake, keys: Keys, label: str, derived: list[Candidate]) -> Secret:
@@ -102,7 +120,7 @@ def early_epoch(h: Handshake, keys: Keys) -> Epoch:
         name = _HASH_BY_SIZE.get(len(psks.binders[0]), "sha256")
         early = hkdf.early_secret(name, key.value)
         value = hkdf.derive_secret(name, early, "c e traffic", bytes(h.transcript))
-        derived.append(Candidate(value, True, key.suite))
+        derived.append(key._replace(value=value))
     return Epoch("early", traffic_secret(h, keys, "CLIENT_EARLY_TRAFFIC_SECRET", derived), _protect)
 
 

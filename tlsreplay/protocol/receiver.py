@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tlsreplay import limits
 from tlsreplay.crypto.protection import Plaintext
+from tlsreplay.protocol import order
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Problem, illegal, note, unchecked, unexpected
 from tlsreplay.protocol.secrets import Epoch
@@ -27,6 +28,8 @@ from tlsreplay.wire.registry import (
 )
 
 SKIPPED_EARLY_DATA = note("early data that cannot be opened is skipped")
+# It follows a broken rule, so that a refusal of that rule leaves the result partial.
+_UNREAD = unchecked("it cannot be read, so what it holds is not checked")
 
 
 class Opened(NamedTuple):
@@ -90,7 +93,7 @@ class Receiver:
                 reason = error.reason
                 if not self._records and not prelude.starts_as_tls(data):
                     reason = prelude.describe_plaintext(data)
-                yield self._stop(illegal("", reason, "decode_error"), data[position:])
+                yield self._stop([illegal("", reason, "decode_error"), _UNREAD], data[position:])
                 break
             if record is None:
                 break
@@ -100,18 +103,18 @@ class Receiver:
                 text = (
                     f"the conversation is over the limit of {limits.MESSAGES} records or messages"
                 )
-                yield self._stop(unchecked(text), record.encode())
+                yield self._stop([unchecked(text)], record.encode())
                 break
             start, self.offset, position = self.offset, self.offset + size, position + size
             yield from self._record(record, start)
         self.buffer = b"" if self.broken else data[position:]
 
     def leftover(self) -> Event | None:
-        """What the sender began and never finished."""
+        """What the sender has begun and not finished."""
         if self.buffer:
             size = len(self.buffer)
             whole = f"of {5 + int.from_bytes(self.buffer[3:5])} " if size >= 5 else ""
-            return self._stop(unchecked(f"stops after {size} {whole}bytes"), self.buffer)
+            return self._rest([unchecked(f"stops after {size} {whole}bytes")], self.buffer)
         for content_type, pieces in self.pending.items():
             if pieces and not self.broken:
                 data = bytes(self.partial[content_type])
@@ -120,11 +123,14 @@ class Receiver:
                 return Event(self.sender, m.Unreadable(data), tuple(pieces), [problem], subject)
         return None
 
-    def _stop(self, problem: Problem, rest: bytes) -> Event:
+    def _stop(self, problems: list[Problem], rest: bytes) -> Event:
         self.broken = True
-        self.conversation.handshake.hidden.add(self.sender)
+        self.conversation.handshake.lose_track_of(self.sender)
+        return self._rest(problems, rest)
+
+    def _rest(self, problems: list[Problem], rest: bytes) -> Event:
         opened = Opened(self.offset, self.offset, self.offset + len(rest), Plaintext(0, 0, rest))
-        return self._unreadable(opened, [problem], "record")
+        return self._unreadable(opened, problems, "record")
 
     def _unreadable(self, opened: Opened, problems: list[Problem], subject: str) -> Event:
         data = opened.plain.data
@@ -135,10 +141,10 @@ class Receiver:
     def _record(self, record: Record, start: int) -> Iterator[Event]:
         conversation = self.conversation
         as_it_stands = Opened(start, start + record.header_size, self.offset, Plaintext(*record))
-        if conversation.unsupported:
-            yield from self._unsupported(as_it_stands)
+        if conversation.lost:
+            yield from self._unfollowed(as_it_stands, conversation.lost)
             return
-        epochs = self._epochs(record)
+        epochs = self._epochs(record) or self._unannounced(record)
         if not epochs:
             yield from self._content(as_it_stands)
             return
@@ -148,9 +154,9 @@ class Receiver:
                 body = as_it_stands.body + len(plain.nonce)
                 yield from self._content(Opened(start, body, self.offset, plain, epoch.name))
                 return
-        problem = self._unopened(epochs, record)
+        problems = self._unopened(epochs, record)
         opened = as_it_stands._replace(epoch=epochs[0].name)
-        yield self._unreadable(opened, [problem], f"{_kind_of(epochs[0].name, record)} record")
+        yield self._unreadable(opened, problems, f"{_kind_of(epochs[0].name, record)} record")
 
     def _epochs(self, record: Record) -> list[Epoch]:
         """The keys that a record may be under; none if it is in the clear."""
@@ -161,12 +167,27 @@ class Receiver:
             if record.content_type == CHANGE_CIPHER_SPEC:
                 return []
             # A client may give up before it has installed its handshake keys.
-            clear_alert = record.content_type == ALERT and len(record.fragment) == 2
+            clear_alert = record.content_type == ALERT and len(record.fragment) <= 2
             if clear_alert and self.sender == CLIENT and not self._sealed_any:
                 return []
             if record.content_type != APPLICATION_DATA:
                 early = None
+        elif current and record.content_type == CHANGE_CIPHER_SPEC and len(record.fragment) == 1:
+            # Too short to be sealed. If it is out of order too, that says more than its MAC.
+            return [current] if conversation.cursor.admits(self.sender, m.ChangeCipherSpec) else []
         return [epoch for epoch in (early, current) if epoch]
+
+    def _unannounced(self, record: Record) -> list[Epoch]:
+        """The new keys, if the sender has taken them up and left out its ChangeCipherSpec."""
+        conversation = self.conversation
+        if record.content_type != HANDSHAKE or conversation.cursor.table is order.HELLO:
+            return []
+        if conversation.cursor.admits(self.sender, m.ChangeCipherSpec):
+            trial, epoch = (conversation.schedule.next_epoch(self.sender) for _ in range(2))
+            if trial and epoch and trial.open(record):
+                conversation.keys.epochs[self.sender] = epoch
+                return [epoch]
+        return []
 
     @staticmethod
     def _open(epoch: Epoch, record: Record, only: bool) -> Plaintext | None:
@@ -175,24 +196,28 @@ class Receiver:
             epoch.protection.sequence -= 1  # the record may belong to the other epoch
         return plain
 
-    def _unopened(self, epochs: list[Epoch], record: Record) -> Problem:
+    def _unopened(self, epochs: list[Epoch], record: Record) -> list[Problem]:
         h = self.conversation.handshake
         epoch = epochs[0]
         if epoch.name == "early" and not epoch.secret.known:
             # Only the server's answer tells whether this record mattered.
             if not h.early_data_accepted and (len(epochs) == 1 or epochs[1].secret.known):
-                return SKIPPED_EARLY_DATA
+                return [SKIPPED_EARLY_DATA]
             epoch = epoch if h.early_data_accepted else epochs[1]
         elif len(epochs) == 2 and not h.early_data_accepted:
             epoch = epochs[1]
+        due = None if h.hidden else self.conversation.cursor.due
         if h.is_tls13 or record.content_type != APPLICATION_DATA:
-            h.hidden.add(self.sender)
+            h.lose_track_of(self.sender)
         if h.is_tls13 and record.content_type != APPLICATION_DATA:
-            return unexpected("is not encrypted, though the handshake keys are in place")
-        return epoch.give_up(record)
+            return [unexpected("is not encrypted, though the handshake keys are in place"), _UNREAD]
+        problem = epoch.give_up(record)
+        if problem.is_fault and due and due.sender == self.sender:
+            problem = problem._replace(text=f"{problem.text}, where {due} is due")
+        return [problem]
 
-    def _unsupported(self, opened: Opened) -> Iterator[Event]:
-        """Of a handshake that we cannot follow, only alerts in the clear can be read."""
+    def _unfollowed(self, opened: Opened, reason: Problem) -> Iterator[Event]:
+        """Of a handshake that we cannot follow, only what is in the clear can be read."""
         plain = opened.plain
         if plain.content_type == ALERT and len(plain.data) == 2:
             yield from self._content(opened)
@@ -202,9 +227,9 @@ class Receiver:
         if plain.content_type == HANDSHAKE and not self._sealed_any and self._is_clear():
             yield from self._content(opened)
         else:
-            self.conversation.handshake.hidden.add(self.sender)
+            self.conversation.handshake.lose_track_of(self.sender)
             subject = f"{CONTENT_TYPES.name(plain.content_type)} record"
-            yield self._unreadable(opened._replace(epoch="encrypted"), [], subject)
+            yield self._unreadable(opened._replace(epoch="encrypted"), [reason], subject)
 
     def _is_clear(self) -> bool:
         return self.sender not in self.conversation.keys.epochs
@@ -232,7 +257,7 @@ class Receiver:
     def _record_rules(self, opened: Opened) -> Iterator[Problem]:
         plain, h = opened.plain, self.conversation.handshake
         size = len(plain.data) + (len(plain.padding) if h.is_tls13 else 0)
-        if size > 63:  # no limit can be lower
+        if size >= records.MIN_RECORD_LIMIT:
             bound = opened.epoch == "early" or not h.version
             limit = (
                 records.MAX_PLAINTEXT if bound else h.record_limit(self.sender, bool(opened.epoch))
@@ -261,9 +286,9 @@ class Receiver:
             pieces.append(Piece(opened, start, position))
             if len(partial) >= header_size and size > limits.MESSAGE_BYTES:
                 self.broken = True
-                self.conversation.handshake.hidden.add(self.sender)
+                self.conversation.handshake.lose_track_of(self.sender)
                 text = f"declares {size} bytes, over the limit of {limits.MESSAGE_BYTES}"
-                problems = [illegal("", text, "decode_error")]
+                problems = [*problems, illegal("", text, "decode_error"), _UNREAD]
                 subject = _name_of(content_type, partial)
                 yield Event(
                     self.sender, m.Unreadable(bytes(partial)), tuple(pieces), problems, subject
@@ -271,6 +296,8 @@ class Receiver:
                 return
             if len(partial) < size:
                 break
+            if pieces[0].record.epoch != opened.epoch:  # RFC 8446 §5.1
+                problems.append(unexpected("spans a key change"))
             keys = self.conversation.keys.epochs.get(self.sender)
             event = self._message(content_type, bytes(partial), pieces, problems)
             problems = []
@@ -306,11 +333,8 @@ def deliver(
         else:
             message = m.decode(content_type, raw, h.context)
     except DecodeError as error:
-        if content_type == HANDSHAKE:
-            h.transcript += raw
-            h.hidden.add(sender)
-        problems = [] if conversation.unsupported else [illegal("", error.reason, "decode_error")]
-        return Event(sender, m.Unreadable(raw), (), problems, ".".join(error.path), error.offset)
+        problem = conversation.accept_malformed(sender, content_type, raw, error.reason)
+        return Event(sender, m.Unreadable(raw), (), [problem], ".".join(error.path), error.offset)
     return Event(sender, message, (), conversation.accept(sender, message, raw, early))
 
 

@@ -9,7 +9,7 @@ from tlsreplay.crypto.signatures import Scheme
 from tlsreplay.keyring.keyring import Agreement, Candidate, Session, Source
 from tlsreplay.protocol import order
 from tlsreplay.protocol.handshake import Handshake
-from tlsreplay.protocol.problems import Problem, illegal
+from tlsreplay.protocol.problems import Problem, illegal, unchecked
 from tlsreplay.protocol.secrets import Epoch, Pins, Secret
 from tlsreplay.sides import Side
 from tlsreplay.wire import messages as m
@@ -49,6 +49,10 @@ class Schedule:
     """The base stands for "no version yet": it orders the hellos and derives nothing."""
 
     asides = order.ASIDES
+    # Why its records cannot be opened, though the handshake can be followed.
+    obstacle: Problem | None = None
+    # A signature that fits no candidate for a secret: wrong, once one of them is proven.
+    doubtful_signature: Problem | None = None
 
     def __init__(self, handshake: Handshake, keys: Keys) -> None:
         self.h, self.keys = handshake, keys
@@ -61,9 +65,23 @@ class Schedule:
         """Derive and change keys, once a message is in the hash."""
         yield from ()
 
+    def next_epoch(self, sender: Side) -> Epoch | None:
+        """The keys that a ChangeCipherSpec would bring in."""
+        return None
+
+    @property
+    def is_derivation_proven(self) -> bool:
+        """Whether a record opened under a TLS 1.3 secret that we derived from the hellos."""
+        return False
+
     def verify_data(self, sender: Side) -> bytes | None:
         """The next Finished. None if its secret is unknown."""
         return None
+
+    @property
+    def unknown_secret(self) -> Problem:
+        """What to say of a proof that needs a secret which we lack."""
+        return unchecked("its secret is unknown")
 
     def signed_contents(self, sender: Side, message: Signed, scheme: Scheme) -> list[Candidate]:
         """What a signature covers: one value, unless it depends on a secret that is in doubt."""

@@ -22,6 +22,7 @@ class Secret:
         self.label, self.client_random, self.advice = label, client_random, advice
         self._find = find
         self.proven: Candidate | None = None
+        self.has_failed = False  # a record did not open under it
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -35,6 +36,11 @@ class Secret:
     def known(self) -> Candidate | None:
         """The proven candidate, or else one that is trusted."""
         return self.proven or next((c for c in self.candidates if c.trusted), None)
+
+    @property
+    def is_contradicted(self) -> bool:
+        """Whether it was tried on records and opened none."""
+        return self.has_failed and not self.proven
 
     @property
     def missing(self) -> Problem:
@@ -73,7 +79,10 @@ class Epoch:
 
     def open(self, record: Record) -> Plaintext | None:
         if self.protection:
-            return self.protection.open(record)
+            plain = self.protection.open(record)
+            if plain and not self.secret.proven:  # only the records before this one were wrong
+                self.secret.proven = self.secret.known
+            return plain
         if self._hopeless:
             return None
         for candidate, protection in self._trials(self._likely()):
@@ -84,7 +93,7 @@ class Epoch:
 
     def give_up(self, record: Record) -> Problem:
         """Say why a record did not open. A trusted secret may still open those after it."""
-        known = self.secret.known
+        known, self.secret.has_failed = self.secret.known, True
         if known is None:
             self._hopeless = True
             return self.secret.missing
@@ -93,3 +102,14 @@ class Epoch:
             self.protection.open(record)
         text = f"does not authenticate under {self.secret.label} (bad record MAC)"
         return forged("", text, "bad_record_mac")
+
+
+class UnsupportedEpoch(Epoch):
+    """Records that no secret would let us open."""
+
+    def __init__(self, name: str, secret: Secret, reason: Problem) -> None:
+        super().__init__(name, secret, lambda candidate: ())
+        self.reason = reason
+
+    def give_up(self, record: Record) -> Problem:
+        return self.reason

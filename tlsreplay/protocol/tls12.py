@@ -13,14 +13,14 @@ from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import Agreement, Candidate, Session, Transport
 from tlsreplay.protocol import order
 from tlsreplay.protocol.handshake import Handshake
-from tlsreplay.protocol.problems import Problem, unchecked
+from tlsreplay.protocol.problems import Problem, illegal, unchecked
 from tlsreplay.protocol.schedule import Keys, Schedule, Signed
-from tlsreplay.protocol.secrets import Epoch
+from tlsreplay.protocol.secrets import Epoch, UnsupportedEpoch
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import prefixed
-from tlsreplay.wire.registry import SSL3, TLS13
+from tlsreplay.wire.registry import CIPHER_SUITES, SSL3, TLS13, VERSIONS
 
 
 def group_in(message: m.ServerKeyExchange) -> groups.Group | None:
@@ -28,6 +28,29 @@ def group_in(message: m.ServerKeyExchange) -> groups.Group | None:
     if dh := message.dh:
         return groups.Group(groups.FiniteField(int.from_bytes(dh.p), int.from_bytes(dh.g)))
     return groups.group_of(message.ecdh.group) if message.ecdh else None
+
+
+def _obstacle(hello: m.ServerHello, suite: Suite) -> Problem | None:
+    if suite.bulk is None:
+        return unchecked(f"the cipher {suite.cipher} of {suite.name} is not supported")
+    if hello.compression_method:
+        return unchecked("record compression is not supported")
+    if hello.has("truncated_hmac") and not suite.bulk.tag_size:
+        return unchecked("the extension truncated_hmac is not supported")
+    return None
+
+
+def _changes(session: Session, hello: m.ServerHello) -> Iterator[Problem]:
+    """A resumption keeps its session's parameters (RFC 5246 §7.4.1.3 and §E.1, RFC 7627 §5.3)."""
+    if hello.version != session.version:
+        text = f"resumes a session of {VERSIONS.name(session.version)}"
+        yield illegal("version", text, "protocol_version")
+    if hello.cipher_suite != session.suite:
+        yield illegal("cipher_suite", f"resumes a session of {CIPHER_SUITES.name(session.suite)}")
+    if hello.has("extended_master_secret") != session.extended_master_secret:
+        how = "with" if session.extended_master_secret else "without"
+        text = f"differs from the resumed session, which was made {how} it"
+        yield illegal("extensions.extended_master_secret", text, "handshake_failure")
 
 
 class Tls12Schedule(Schedule):
@@ -38,6 +61,8 @@ class Tls12Schedule(Schedule):
         self.key_block = cache(lambda master: self.prf.key_block(master, *self.randoms))
         self.shared: bytes | None = None
         self.session_transcript = b""
+        self.obstacle = _obstacle(handshake.server_hello, suite)
+        self._resumable: list[Session] = []
         self.master = keys.secret(
             handshake.number, "CLIENT_RANDOM", self.randoms[0], self._masters, self._advice()
         )
@@ -61,9 +86,17 @@ class Tls12Schedule(Schedule):
             self.session_transcript = bytes(self.h.transcript)
             yield from self._exchange(message)
         elif isinstance(message, m.ChangeCipherSpec):
-            self.keys.epochs[sender] = Epoch(
-                "encrypted", self.master, partial(self._protect, sender)
-            )
+            self.keys.epochs[sender] = self.next_epoch(sender)
+        elif isinstance(message, m.Finished) and sender == SERVER and self.master.proven:
+            # Only its secret shows which session is resumed: identities can collide in test data.
+            hello, master = self.h.server_hello, self.master.proven.value
+            changes = [list(_changes(s, hello)) for s in self._resumable if s.secret == master]
+            yield from (problem.about(hello) for problem in min(changes, key=len, default=[]))
+
+    def next_epoch(self, sender: Side) -> Epoch:
+        if self.obstacle:
+            return UnsupportedEpoch("encrypted", self.master, self.obstacle)
+        return Epoch("encrypted", self.master, partial(self._protect, sender))
 
     def _protect(self, sender: Side, master: Candidate) -> list[tuple[int, Protection]]:
         etm = self.h.server_hello.has("encrypt_then_mac")
@@ -76,9 +109,8 @@ class Tls12Schedule(Schedule):
             return
         try:
             group = group_in(offer)
-        except Unsupported as reason:
-            yield unchecked(str(reason))
-            return
+        except Unsupported:
+            return  # the rules for ServerKeyExchange have said so
         if group:
             public: dict[Side, bytes] = {CLIENT: message.exchange, SERVER: params.public}
             random: dict[Side, bytes] = {CLIENT: self.randoms[0], SERVER: self.randoms[1]}
@@ -94,6 +126,7 @@ class Tls12Schedule(Schedule):
             for identity in filter(None, (hello.get(ext.SESSION_TICKET), hello.session_id)):
                 for session in self.keys.sessions(identity):
                     if 0 < session.version < TLS13:
+                        self._resumable.append(session)
                         yield Candidate(session.secret, False)
         for premaster, trusted, _ in self._premasters():
             if h.server_hello.has("extended_master_secret"):
@@ -123,6 +156,10 @@ class Tls12Schedule(Schedule):
     def verify_data(self, sender: Side) -> bytes | None:
         master = self.master.known
         return master and self.prf.verify_data(master.value, sender, bytes(self.h.transcript))
+
+    @property
+    def unknown_secret(self) -> Problem:
+        return self.master.missing
 
     def signed_contents(self, sender: Side, message: Signed, scheme: Scheme) -> list[Candidate]:
         """RFC 5246 §7.4.3 and §7.4.8, RFC 6101 §5.6.8."""

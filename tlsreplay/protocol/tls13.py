@@ -19,6 +19,8 @@ from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS13
 
+_NO_PSK = Candidate(b"", True)
+
 
 class Tls13Schedule(Schedule):
     asides = order.ASIDES_TLS13
@@ -30,6 +32,8 @@ class Tls13Schedule(Schedule):
         self.handshake_secret: bytes | None = None
         self.master_secret: bytes | None = None
         self.resumption_secret: bytes | None = None
+        self._trusted = True  # False if they rest on a PSK whose binder is wrong
+        self._derived: dict[Secret, bytes] = {}
         self.application: dict[Side, Secret] = {}
         self.updates = dict.fromkeys(SIDES, 0)
         self.tickets: list[m.NewSessionTicket] = []
@@ -41,6 +45,8 @@ class Tls13Schedule(Schedule):
     def after(self, sender: Side, message: m.Message) -> Iterator[Problem]:
         if isinstance(message, m.ServerHello):
             yield from self._start(message)
+        elif isinstance(message, m.EncryptedExtensions) and message.has("early_data"):
+            yield from psk.early_data_changes(self.h, self.keys)
         elif isinstance(message, m.EndOfEarlyData):
             self.keys.early = None
         elif isinstance(message, m.Finished) and self.keys.epochs[sender].name == "handshake":
@@ -52,7 +58,7 @@ class Tls13Schedule(Schedule):
 
     def _start(self, hello: m.ServerHello) -> Iterator[Problem]:
         index, share = hello.get(ext.SELECTED_PSK), hello.get(ext.SERVER_SHARE)
-        key = b"" if index is None else psk.proven(self.h, self.keys, index)
+        key = _NO_PSK if index is None else psk.known(self.h, self.keys, index)
         shared = None if share else b""
         offers = self.h.client_hello.get(ext.CLIENT_SHARES) or ()
         offer = next((entry for entry in offers if share and entry.group == share.group), None)
@@ -62,7 +68,7 @@ class Tls13Schedule(Schedule):
             shared, problems = self.agree(Agreement(group, CLIENT, public, random))
             yield from problems
         if key is not None and shared is not None:
-            early = hkdf.early_secret(self.hash, key)
+            early, self._trusted = hkdf.early_secret(self.hash, key.value), key.trusted
             self.handshake_secret = hkdf.next_stage(self.hash, early, shared)
         for side in SIDES:
             label = f"{side.upper()}_HANDSHAKE_TRAFFIC_SECRET"
@@ -70,7 +76,7 @@ class Tls13Schedule(Schedule):
             self._enter(side, "handshake", secret)
 
     def _finish(self, sender: Side) -> None:
-        if self.handshake_secret and not self.h.hidden:
+        if self.handshake_secret and self.h.hash_is_whole and self.is_derivation_proven:
             self.master_secret = hkdf.next_stage(self.hash, self.handshake_secret)
         if not self.application:
             master = self.master_secret if sender == SERVER else None
@@ -99,8 +105,15 @@ class Tls13Schedule(Schedule):
         return hkdf.derive_secret(self.hash, stage, label, bytes(self.h.transcript))
 
     def _secret(self, label: str, stage: bytes | None, hkdf_label: str) -> Secret:
-        derived = [Candidate(self._derive(stage, hkdf_label), True)] if stage else []
-        return psk.traffic_secret(self.h, self.keys, label, derived)
+        derived = [Candidate(self._derive(stage, hkdf_label), self._trusted)] if stage else []
+        secret = psk.traffic_secret(self.h, self.keys, label, derived)
+        if derived:
+            self._derived[secret] = derived[0].value
+        return secret
+
+    @property
+    def is_derivation_proven(self) -> bool:
+        return any(s.proven and s.proven.value == value for s, value in self._derived.items())
 
     def _enter(self, sender: Side, name: str, secret: Secret) -> None:
         self.keys.epochs[sender] = Epoch(name, secret, partial(_protect, self.suite))

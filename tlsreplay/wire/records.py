@@ -8,6 +8,7 @@ from tlsreplay.wire.registry import CONTENT_TYPES, HANDSHAKE
 HEADER_BYTES = 5
 MAX_PLAINTEXT = 1 << 14
 MAX_CIPHERTEXT = MAX_PLAINTEXT + 2048
+MIN_RECORD_LIMIT = 64  # the least that record_size_limit can ask for
 SSL2 = 0x0002  # stands as the version of a record in SSLv2's format, which has none
 
 

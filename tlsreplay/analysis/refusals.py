@@ -1,0 +1,68 @@
+"""A broken rule is no error if the receiver's answer to that flight is a fatal alert."""
+
+from itertools import takewhile
+
+from tlsreplay.analysis.reading import Entry
+from tlsreplay.protocol.problems import Problem, note, unchecked
+from tlsreplay.sides import SIDES, Side, peer_of
+from tlsreplay.wire import messages as m
+from tlsreplay.wire.registry import ALERT, APPLICATION_DATA
+
+_SEALED_ALERT_BYTES = 19  # in TLS 1.3: two bytes, the type and a tag
+
+
+class Refusals:
+    """Ask about messages in their order: no entry is then looked at twice."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.entries = entries
+        self._next: dict[Side, int] = dict.fromkeys(SIDES, -1)
+        self._alerts_in_flight: dict[int, Entry | None] = {}
+
+    def excuse(self, index: int, problem: Problem) -> Problem:
+        answer, receiver = self._answer(index), peer_of(self.entries[index].sender)
+        if answer and isinstance(answer.message, m.Alert):
+            text = f"{problem.text}; the {receiver} refused it with {answer.message.reason}"
+            return note(text, problem.field)
+        if answer:
+            text = f"{problem.text}; whether the {receiver} refused it is hidden by encryption"
+            return unchecked(text, problem.field)
+        return problem
+
+    def _answer(self, index: int) -> Entry | None:
+        """The fatal alert that answers a message, or a record that may hold one."""
+        entries, entry = self.entries, self.entries[index]
+        receiver = peer_of(entry.sender)
+        if self._next[receiver] <= index:
+            later = range(index + 1, len(entries))
+            answers = (i for i in later if entries[i].sender == receiver and _answers(entries[i]))
+            self._next[receiver] = next(answers, len(entries))
+        at = self._next[receiver]
+        # The receiver had to read it before it could go on, or it cannot be told where flights end.
+        if entry.turn == entry.sender or entry.name == "record":
+            return next(filter(_may_be_fatal, entries[at : at + 1]), None)
+        # Otherwise the receiver may say what it had to say before it reads any further.
+        if at not in self._alerts_in_flight:
+            rest = (entries[i] for i in range(at, len(entries)))
+            flight = takewhile(lambda later: later.sender == receiver, rest)
+            self._alerts_in_flight[at] = next(filter(_may_be_fatal, flight), None)
+        return self._alerts_in_flight[at]
+
+
+def _answers(entry: Entry) -> bool:
+    """Whether a message shows that its sender has read on. Some are sent regardless."""
+    message = entry.message
+    if isinstance(message, m.Alert):
+        return message.fatal
+    return not isinstance(message, m.ChangeCipherSpec) and entry.epoch != "early"
+
+
+def _may_be_fatal(entry: Entry) -> bool:
+    if isinstance(entry.message, m.Alert):
+        return entry.message.fatal
+    if not entry.is_hidden or any(problem.is_fault for problem in entry.event.problems):
+        return False
+    plain = entry.event.pieces[0].record.plain
+    if entry.epoch == "encrypted" and plain.content_type != APPLICATION_DATA:
+        return plain.content_type == ALERT
+    return len(plain.data) <= _SEALED_ALERT_BYTES
