@@ -44,7 +44,11 @@ class Secret:
 
     @property
     def missing(self) -> Problem:
-        wrong = "is not among those given" if self.candidates else "is unknown"
+        wrong = (
+            "is not among those given, or this record is damaged"
+            if self.candidates
+            else "is unknown"
+        )
         return unchecked(f"the secret {self.label} {wrong}: {self.advice}")
 
 
@@ -94,7 +98,7 @@ class Epoch:
     def give_up(self, record: Record) -> Problem:
         """Say why a record did not open. A trusted secret may still open those after it."""
         known, self.secret.has_failed = self.secret.known, True
-        if known is None:
+        if known is None or self._hopeless:  # a later proof cannot bring back the sequence
             self._hopeless = True
             return self.secret.missing
         if self.protection is None and (trial := next(self._trials([known]), None)):
