@@ -7,13 +7,23 @@ import subprocess
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
+from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 
 from tests.ssl_recordings import IDENTITY
 from tests.support import COMMAND, program
+from tlsreplay.cli import cli
 
 DEADLINE = 60
+
+
+def invoke(*arguments):
+    """Run `tlsreplay` in this process, which is quick. Gives its exit code and what it printed."""
+    with mock.patch("signal.signal"):
+        result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+    return result.exit_code, result.output
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from tlsreplay.errors import Error
 from tlsreplay.keyring.keyring import Session
 from tlsreplay.live import peerfiles, recording, sockets
 from tlsreplay.live.doubles import make_role, play_client
-from tlsreplay.live.external import External, free_port
+from tlsreplay.live.external import External, free_port, listener_for
 from tlsreplay.live.manifest import Case
 from tlsreplay.live.peersecrets import with_secrets
 from tlsreplay.live.recording import Take
@@ -71,7 +71,7 @@ class _CaseRun:
         self.stack = ExitStack()
 
     def _role(self, case: Case, side: Side, sessions: list[Session]) -> Role:
-        """An external side has one too: it mints that peer's {cert}."""
+        """An external side has one too, to mint certificates."""
         settings = {k: v for k, v in case.sides[side].items() if k not in ("command", "input")}
         if case.resume and side == CLIENT:
             settings["resume"] = True
@@ -142,7 +142,7 @@ class _CaseRun:
         if dial and not case.is_external(CLIENT):
             return Take.of(play_client(client, dial, timeout))
         upstream = self.stack.enter_context(dial()) if dial else None
-        with sockets.listen((sockets.LOOPBACK, 0)) as listener:
+        with listener_for(case.seed) as listener:
             peer = self._start(case, CLIENT, listener.getsockname()[1])
             sock = peer.accept(listener, timeout)
         if upstream:
@@ -153,7 +153,10 @@ class _CaseRun:
         return take
 
     def _start(self, case: Case, side: Side, port: int) -> External:
-        role, other = self.roles[side], self.roles[peer_of(side)]
+        other = self.roles[peer_of(side)]
+        # Unless its type is given, the certificate is one that a built-in peer can accept.
+        is_free = "cert_type" not in self.case.sides[side]
+        role = other if is_free and not self.case.is_external(other.side) else self.roles[side]
         fill: dict[str, Callable[[], str]] = {
             "port": lambda: str(port),
             "keylog": lambda: self.keylog,

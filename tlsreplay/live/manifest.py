@@ -162,7 +162,7 @@ class _Place(NamedTuple):
         """At the line of a nested key such as "client", "cipher", or as near as can be found."""
         span = self.span
         for key in keys:
-            written = re.compile(rf"(?:^|[.,{{])\s*[\"']?{re.escape(key)}[\"']?\s*[=.\]]")
+            written = re.compile(rf"(?:^|[.,{{[])\s*[\"']?{re.escape(key)}[\"']?\s*[=.\]]")
             found = next((n for n in span if written.search(self.lines[n - 1])), span.start)
             span = range(found, span.stop)
         raise FormatError(self.subject + reason, self.path, span.start or None)

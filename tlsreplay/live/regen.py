@@ -63,7 +63,8 @@ def _compare(case: Case, path: str, new: Analysis) -> tuple[list[str], list[str]
         # Line ends and a file's mode are git's doing, and make nothing stale.
         if normalised(read_file(path), path) != dumps(new.transcript).encode():
             return ["the bytes are the same, but the text around them was edited"], []
-        return ["the key log differs"] * (set(stored.keylog) != set(new.transcript.keylog)), []
+        secrets = set(new.transcript.keylog)
+        return ["the key log differs"] if secrets and secrets != set(stored.keylog) else [], []
     old = analyse(stored).report
     changes = diff.compare(old, new.report)
     if case.is_repeatable:
