@@ -105,19 +105,24 @@ def _scheme(name: str) -> int:
 
 
 def _cipher_list(text: str) -> list[Suite]:
-    """The part of OpenSSL's cipher list language that selects: names, keywords, `+` and `!`."""
+    """The part of OpenSSL's cipher list language that selects: names, keywords, `+`, `-`, `!`."""
     chosen: dict[Suite, None] = {}
+    banned: set[Suite] = set()
     for word in filter(None, re.split("[:, ]|(?=@)", text)):
         if re.fullmatch(r"@SECLEVEL=\d", word):
             continue  # the stand-in has no security levels to lower
         suites = _matching(word.lstrip("!-"))
         if not suites:
             raise UsageError(f"-cipher: {word!r} names no suite that the stand-in has")
-        if word[0] in "!-":
+        if word[0] == "!":
+            banned.update(suites)
+        elif word[0] == "-":
             chosen = {suite: None for suite in chosen if suite not in suites}
         else:
             chosen |= dict.fromkeys(suites)
-    return list(chosen)
+    if chosen.keys() <= banned:
+        raise UsageError(f"-cipher: {text!r} leaves no suite")
+    return [suite for suite in chosen if suite not in banned]
 
 
 def _matching(word: str) -> list[Suite]:

@@ -22,13 +22,15 @@ def run_with_stand_in(command: Sequence[str], version_prefix: str, seed: str) ->
         script = Path(folder, "openssl")
         script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(start)} "$@"\n'))
         script.chmod(0o700)
+        if not os.access(script, os.X_OK):  # or else the command would find the real one
+            raise UsageError(f"programs may not run in {folder}; set TMPDIR to where they may")
         path = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
         try:
             child = subprocess.Popen(command, env=os.environ | {"PATH": path})
         except OSError as error:
             raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
         # The command decides how long it runs, and what a signal means.
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda received, frame: child.send_signal(received))
         code = child.wait()
     return code if code >= 0 else 128 - code

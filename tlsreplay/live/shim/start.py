@@ -11,9 +11,12 @@ _FILE_FLAGS = ("-cert", "-key", "-serverinfo", "-CAfile", "-verifyCAfile")
 _FILE_BYTES = 1 << 20
 
 
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(_FILE_BYTES)
+def _read(flag: str, path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(_FILE_BYTES)
+    except OSError as error:
+        raise ValueError(f"{flag} {path}: {error.strerror}") from None
 
 
 def _listen(address: str) -> int:
@@ -22,8 +25,11 @@ def _listen(address: str) -> int:
         raise ValueError(f"-accept {address}: it binds loopback only; give PORT or 127.0.0.1:PORT")
     listener = _socket.socket()
     listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
-    listener.bind(("127.0.0.1", int(port)))
-    listener.listen()
+    try:
+        listener.bind(("127.0.0.1", int(port)))
+        listener.listen()
+    except OSError as error:
+        raise ValueError(f"-accept {address}: {error.strerror}") from None
     return listener.detach()
 
 
@@ -35,10 +41,10 @@ def main() -> int:
     # Each word with the one after it, so each flag with its value.
     values = dict(zip(arguments, [*arguments[1:], ""], strict=False))
     try:
-        files = {values[flag]: _read(values[flag]) for flag in _FILE_FLAGS if flag in values}
+        files = {values[flag]: _read(flag, values[flag]) for flag in _FILE_FLAGS if flag in values}
         serves = arguments[:1] == ["s_server"]
         listener = _listen(values.get("-accept", "4433")) if serves else None
-    except (OSError, ValueError) as error:
+    except ValueError as error:
         print(f"openssl (tlsreplay stand-in): {error}", file=sys.stderr)
         return 1
     import gc
