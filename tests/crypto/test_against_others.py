@@ -160,7 +160,11 @@ def test_the_der_walk_finds_the_key_that_x509_does(kind):
 def test_chacha8rand_is_gos(tmp_path):
     source = """package main
 import ("math/rand/v2"; "os")
-func main() { out := make([]byte, 3000); rand.NewChaCha8([32]byte{}).Read(out); os.Stdout.Write(out) }
+func main() {
+    out := make([]byte, 3000)
+    rand.NewChaCha8([32]byte{}).Read(out)
+    os.Stdout.Write(out)
+}
 """
     (tmp_path / "main.go").write_text(source)
     command = [program("go"), "run", "main.go"]

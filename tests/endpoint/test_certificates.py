@@ -243,7 +243,8 @@ def files(tmp_path_factory):
 @pytest.mark.parametrize(("cert", "key"), [("chain", "key"), ("both", "both"), ("windows", "sec1")])
 def test_the_user_s_whole_chain_is_presented(files, cert, key, version):
     with tlsreplay.Server(cert=files / cert, cert_key=files / key, tls=version) as server:
-        only_the_root = ssl.create_default_context(cafile=files / "root")
+        only_the_root = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        only_the_root.load_verify_locations(files / "root")
         assert (
             presented(shake(server, "own.test", only_the_root)).subject.rfc4514_string()
             == "CN=leaf"

@@ -16,6 +16,7 @@ from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.extensions import Extension, KeyShareEntry, ServerName
 from tlsreplay.wire.registry import (
+    CERTIFICATE_COMPRESSION,
     CIPHER_SUITES,
     CLIENT_CERTIFICATE_TYPES,
     EMPTY_RENEGOTIATION_INFO_SCSV,
@@ -155,7 +156,9 @@ class Composer:
     def _certificate_request(self) -> m.CertificateRequest:
         schemes = self.profile.client_schemes or DEFAULT_SCHEMES
         if self.h.is_tls13:
-            return m.CertificateRequest(b"", extensions=(ext.SIGNATURE_ALGORITHMS(schemes),))
+            # tlslite-ng compresses its certificate whether or not it is asked to.
+            zlib = ext.COMPRESS_CERTIFICATE((CERTIFICATE_COMPRESSION["zlib"],))
+            return m.CertificateRequest(b"", extensions=(ext.SIGNATURE_ALGORITHMS(schemes), zlib))
         types = CLIENT_CERTIFICATE_TYPES["rsa_sign"], CLIENT_CERTIFICATE_TYPES["ecdsa_sign"]
         return m.CertificateRequest(None, types, schemes if self.h.version == TLS12 else None, ())
 

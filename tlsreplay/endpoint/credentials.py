@@ -11,9 +11,9 @@ from tlsreplay.endpoint.profile import Profile
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.negotiation import key_fits_suite
-from tlsreplay.sides import SERVER, Side
+from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import extensions as ext
-from tlsreplay.wire.registry import GROUPS, TLS12, TLS13
+from tlsreplay.wire.registry import CLIENT_CERTIFICATE_TYPES, GROUPS, SSL3, TLS12, TLS13
 
 _KINDS = (
     ("ECDSA", "SECP256R1"),
@@ -79,9 +79,19 @@ class Credentials:
                 return False
             if not suite.signed:
                 return True
+        if self.side == CLIENT and version < TLS13 and not self._takes_type(key.kind):
+            return False
         if version < TLS12:
             return key.kind in ("RSA", "ECDSA") or self.profile.identity is not None
         return self.scheme(key, version) is not None
+
+    def _takes_type(self, kind: str) -> bool:
+        """RFC 5246 §7.4.4 and RFC 8422 §3. SSLv3 defines no client signature by ECDSA."""
+        h, is_rsa = self.conversation.handshake, kind.startswith("RSA")
+        if self.profile.certificate_kind or not h.request:
+            return True  # the user's choice is presented regardless
+        wanted = CLIENT_CERTIFICATE_TYPES["rsa_sign" if is_rsa else "ecdsa_sign"]
+        return wanted in (h.request.certificate_types or ()) and (is_rsa or h.version > SSL3)
 
     def _takes_curve(self, curve: str) -> bool:
         """RFC 8422 §5.3. A certificate that the user supplied is presented regardless."""
@@ -95,14 +105,13 @@ class Credentials:
         offered = self.conversation.handshake.offered_schemes(self.side)
         ours = self.profile.schemes if self.side == SERVER else self.profile.client_schemes
         tls13 = version == TLS13
-        for code in (*([recorded] if recorded else []), *offered):
-            scheme = scheme_of(code)
-            allowed = scheme and code in offered and code in (ours or offered)
-            if (
-                scheme
-                and allowed
-                and scheme.fits(key, tls13)
-                and (scheme.allowed_in_tls13 or not tls13)
-            ):
-                return code
-        return None
+        known = {code: scheme_of(code) for code in offered if code in (ours or offered)}
+        usable = {
+            code: scheme
+            for code, scheme in known.items()
+            if scheme and scheme.fits(key, tls13) and (scheme.allowed_in_tls13 or not tls13)
+        }
+        if recorded in usable:
+            return recorded
+        # Some peers tie an ECDSA scheme to its curve before TLS 1.3 too.
+        return min(usable, key=lambda code: not usable[code].fits(key, tls13=True), default=None)

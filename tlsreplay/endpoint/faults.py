@@ -1,4 +1,4 @@
-"""Faults: how they are written, and what each does to a message on its way out.
+"""Faults: how they are written, and which of them applies to a message on its way out.
 
 A fault that never applied has tested nothing, so each connection keeps count of those that did.
 """
@@ -8,22 +8,16 @@ from collections.abc import Callable, Collection, Iterable
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from tlsreplay.crypto.protection import Block, Plaintext, Protection
+from tlsreplay.crypto.protection import Protection
+from tlsreplay.endpoint import spoiling
 from tlsreplay.errors import UsageError
-from tlsreplay.protocol.hellos import downgrade_sentinel
 from tlsreplay.sides import CLIENT, SERVER, Side
-from tlsreplay.wire import compression
-from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.extensions import Extensible
-from tlsreplay.wire.records import MAX_PLAINTEXT, Record
+from tlsreplay.wire.records import MAX_PLAINTEXT
 from tlsreplay.wire.registry import (
     ALERTS,
-    EMPTY_RENEGOTIATION_INFO_SCSV,
     EXTENSIONS,
-    FALLBACK_SCSV,
     HANDSHAKE_TYPES,
-    TLS13,
     Registry,
 )
 
@@ -179,7 +173,7 @@ class Faults:
 
     def edit(self, message: m.Message) -> m.Message:
         """The changes after which the endpoint makes signatures and binders right again."""
-        return _unpacked(message, self._edit) if self._named or self._hooks else message
+        return spoiling.unpacked(message, self._edit) if self._named or self._hooks else message
 
     def _edit(self, message: m.Message) -> m.Message:
         if isinstance(message, m.Certificate) and message.certificate_list:
@@ -187,9 +181,11 @@ class Faults:
         elif isinstance(message, m.Finished):
             self._applied(*self._of("no-close-notify"))  # a recording may have none to leave out
         for fault in self._of("omit-extension"):
-            message = self._changed(fault, message, _without(message, fault.target))
+            message = self._changed(
+                fault, message, spoiling.without_extension(message, fault.target)
+            )
         for fault in self._of("downgrade-sentinel"):
-            if downgraded := _downgraded(message):
+            if downgraded := spoiling.downgraded(message):
                 self._applied(fault)
                 message = downgraded
         for hook in self._hooks:
@@ -209,7 +205,9 @@ class Faults:
         spoilt = message
         for fault in self._of("corrupt"):
             if _is_named(message, fault.target):
-                spoilt = self._changed(fault, message, _unpacked(message, _corrupted))
+                spoilt = self._changed(
+                    fault, message, spoiling.unpacked(message, spoiling.corrupted)
+                )
         return spoilt
 
     def action(self, message: m.Message) -> str | m.Alert | None:
@@ -227,33 +225,12 @@ class Faults:
     def with_bad_mac(self, message: m.Message, protection: Protection) -> Protection:
         """What to seal a message with, when `action` says bad-mac and it has a MAC to break."""
         self._applied(*(f for f in self._of("bad-mac") if _is_named(message, f.target)))
-        return _BadMac(protection)
+        return spoiling.BadMac(protection)
 
     def record_limit(self, limit: int) -> int:
         faults = self._of("fragment")
         self._applied(*faults)
         return min([limit, *(int(fault.target) for fault in faults)])
-
-
-class _BadMac(Protection):
-    """Seals records whose content and padding are right, and only whose MAC is wrong."""
-
-    def __init__(self, inner: Protection) -> None:
-        self.inner, self.nonce_size = inner, inner.nonce_size
-
-    def choose(self, plain: Plaintext, random: Callable[[int], bytes]) -> Plaintext:
-        return self.inner.choose(plain, random)
-
-    def seal(self, plain: Plaintext) -> Record:
-        inner = self.inner
-        if not isinstance(inner, Block):
-            record = inner.seal(plain)
-            return record._replace(fragment=_flipped(record.fragment))
-        # A flipped bit of CBC ciphertext would garble a whole block, and the padding with it.
-        key, inner.mac_key = inner.mac_key, _flipped(inner.mac_key)
-        record = inner.seal(plain)
-        inner.mac_key = key
-        return record
 
 
 def _is_named(message: m.Message, name: str) -> bool:
@@ -265,68 +242,3 @@ def _alert(name: str) -> m.Alert:
     if name in ALERTS.codes:
         return m.Alert.named(name)
     return m.Alert.named("internal_error").replace(description=ALERTS.code(name))
-
-
-def _unpacked(message: m.Message, change: Callable[[m.Message], m.Message]) -> m.Message:
-    """A compressed certificate is changed as the Certificate that it holds."""
-    if not isinstance(message, m.CompressedCertificate):
-        return change(message)
-    try:
-        certificate = compression.decompress(message)
-    except ValueError:  # a recorded one that is broken goes as it is
-        return change(message)
-    changed = change(certificate)
-    if changed == certificate:
-        return message
-    if isinstance(changed, m.Certificate):
-        return compression.compress(changed, message.algorithm)
-    return changed
-
-
-def _without(message: m.Message, name: str) -> m.Message:
-    if isinstance(message, m.Certificate):
-        return message.replace(
-            certificate_list=tuple(entry.without(name) for entry in message.certificate_list)
-        )
-    if isinstance(message, m.ClientHello) and name == "renegotiation_info":
-        # The signalling suite says the same as the extension (RFC 5746 §3.3).
-        suites = (s for s in message.cipher_suites if s != EMPTY_RENEGOTIATION_INFO_SCSV)
-        message = message.replace(cipher_suites=tuple(suites))
-    return message.without(name) if isinstance(message, Extensible) else message
-
-
-def _downgraded(message: m.Message) -> m.Message | None:
-    """A hello that admits its sender could have gone higher (RFC 8446 §4.1.3, RFC 7507 §4)."""
-    if isinstance(message, m.ServerHello) and message.selected_version < TLS13:
-        return message.replace(random=message.random[:24] + downgrade_sentinel(message.version))
-    if isinstance(message, m.ClientHello):
-        if TLS13 in message.versions:
-            message = message.without("supported_versions", "pre_shared_key", "early_data")
-        suites = (suite for suite in message.cipher_suites if suite != FALLBACK_SCSV)
-        return message.replace(cipher_suites=(*suites, FALLBACK_SCSV))
-    return None
-
-
-def _corrupted(message: m.Message) -> m.Message:
-    if isinstance(message, m.Finished) and message.verify_data:
-        return m.Finished(_flipped(message.verify_data))
-    if isinstance(message, m.ServerKeyExchange | m.CertificateVerify) and message.signature:
-        # Three quarters in lies a number in every scheme. At the end, Ed448 and ML-DSA have bytes
-        # of fixed form, and a parser could refuse the signature without checking it.
-        signature = message.signature
-        return message.replace(signature=_flipped(signature, len(signature) * 3 // 4))
-    if isinstance(message, m.Certificate) and message.certificate_list:
-        leaf, *rest = message.certificate_list
-        leaf = leaf.replace(cert_data=_flipped(leaf.cert_data))  # its issuer's signature comes last
-        return message.replace(certificate_list=(leaf, *rest))
-    if isinstance(message, m.ClientHello) and (psks := message.get(ext.OFFERED_PSKS)):
-        binders = tuple(map(_flipped, psks.binders))
-        return message.with_extension(ext.OFFERED_PSKS(psks.replace(binders=binders)))
-    return message
-
-
-def _flipped(data: bytes, index: int = -1) -> bytes:
-    """By default in the last byte, which a comparison that stops short would miss."""
-    flipped = bytearray(data)
-    flipped[index] ^= 1
-    return bytes(flipped)

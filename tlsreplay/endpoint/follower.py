@@ -5,11 +5,12 @@ In all else the order tables decide whether one of its steps is still to be wait
 """
 
 from collections import Counter, deque
+from collections.abc import Callable
 
 from tlsreplay.endpoint.endpoint import Refusal
 from tlsreplay.endpoint.part import Part
 from tlsreplay.endpoint.remarks import Remarks
-from tlsreplay.endpoint.script import Step, is_refusal, kind_of
+from tlsreplay.endpoint.script import CLOSE, Step, is_refusal, kind_of
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.receiver import Event
 from tlsreplay.sides import Side
@@ -101,6 +102,23 @@ class Follower:
             return True
         return conversation.cursor.lies_ahead(self.peer, kind)
 
+    def bring_forward(self) -> bool:
+        """If the peer has started early what the script has after some data, play that first."""
+        steps = list(self.steps)
+        start = _first(steps, lambda step: step.kind not in (m.ApplicationData, m.NewSessionTicket))
+        if not 0 < start < len(steps):
+            return False
+        step = steps[start]
+        if not (step.sender == self.peer and step.kind in _INITIATIVES and self._heard[step.kind]):
+            return False
+        end = start + _first(
+            steps[start:], lambda s: s.kind is m.ApplicationData or s.message == CLOSE
+        )
+        self.remarks.note(f"the {self.peer} sent {step.kind.__name__} sooner than recorded")
+        self.steps.clear()
+        self.steps += [*steps[start:end], *steps[:start], *steps[end:]]
+        return True
+
     def _waits_for_initiative(self, kind: type[m.Message]) -> bool:
         if not self.conversation.is_settled:
             return True
@@ -139,6 +157,10 @@ class Follower:
     def _give_up(self, deviation: str) -> None:
         self.remarks.stray(deviation)
         self.steps.clear()
+
+
+def _first(steps: list[Step], test: Callable[[Step], bool]) -> int:
+    return next((index for index, step in enumerate(steps) if test(step)), len(steps))
 
 
 def _compare_choice(recorded: m.ServerHello, live: m.ServerHello) -> None:

@@ -44,12 +44,18 @@ def _certified(step: Step) -> Step:
     return step
 
 
+def _allows(profile: Profile, version: int) -> bool:
+    has_suite = not profile.suites or any(version in suite.versions for suite in profile.suites)
+    return has_suite and profile.version in (None, version)
+
+
 def _offer(hello: m.ClientHello, profile: Profile) -> m.ClientHello:
     """The version and suites narrow what was offered. The other lists replace the recorded ones."""
-    if version := profile.version:
-        hello = hello.replace(version=min(version, TLS12))
+    if profile.version or profile.suites:
+        versions = [v for v in hello.versions if _allows(profile, v)]
+        hello = hello.replace(version=min(max(versions, default=hello.version), TLS12))
         if listed := hello.get(ext.OFFERED_VERSIONS):
-            kept = tuple(v for v in listed if v == version or is_grease(v))
+            kept = tuple(v for v in listed if v in versions or is_grease(v))
             hello = hello.with_extension(ext.OFFERED_VERSIONS(kept))
     if profile.suites:
         codes = {EMPTY_RENEGOTIATION_INFO_SCSV, FALLBACK_SCSV, *(s.code for s in profile.suites)}

@@ -86,6 +86,8 @@ class Player(Plan):
         while self.steps or self._draw():
             step = self.steps[0]
             if self._follower.waits_for(step) if step.sender == self.peer else self._waits(step):
+                if self._follower.bring_forward():
+                    continue
                 return self._echo() or self._meanwhile()
             if not self.steps:  # the peer has strayed
                 break
@@ -144,6 +146,8 @@ class Player(Plan):
             return bool(due and due.sender == self.side)
         if step.is_early_data:
             return False
+        if self._is_asked_for(step):
+            return not conversation.is_settled
         if step.settled and not step.flaws:
             if not self._is_quiet():
                 return True
@@ -152,6 +156,12 @@ class Player(Plan):
         if "" in step.flaws or conversation.admits(self.side, kind):
             return False
         return conversation.cursor.lies_ahead(self.side, kind)
+
+    def _is_asked_for(self, step: Step) -> bool:
+        """Whether it answers a request. The server may hold back its data until it has that."""
+        if step.kind is m.Certificate:
+            return self.side == CLIENT and bool(self.conversation.requests) and step.settled
+        return self._owes_hello and (step.kind is m.ClientHello or is_refusal(step.message))
 
     def _is_quiet(self) -> bool:
         """Whether no handshake is under way, and all that the peer had to send has come."""

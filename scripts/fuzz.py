@@ -1,0 +1,310 @@
+"""Coverage-guided fuzzing of every parser, seeded from transcripts/. Needs `pip install atheris`.
+
+    python scripts/fuzz.py conversation --seconds 600 --out fuzzing
+    python scripts/fuzz.py conversation fuzzing/conversation-KeyError-psk-40     once more
+
+A target may refuse its input with one of our own errors. Any other exception is a bug, and so
+is an input that takes seconds.
+"""
+
+import argparse
+import io
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import product
+from multiprocessing import get_context
+from pathlib import Path
+from typing import NamedTuple
+
+import atheris
+
+with atheris.instrument_imports(include=["tlsreplay"]):
+    from cryptography.hazmat.primitives import serialization
+
+    from tlsreplay.analysis import certificates
+    from tlsreplay.analysis.captures.scan import Scan
+    from tlsreplay.analysis.captures.secrets import KeyLogIndex
+    from tlsreplay.analysis.captures.selection import Selection
+    from tlsreplay.analysis.salvage import salvage
+    from tlsreplay.analysis.verify import Analysis, analyse
+    from tlsreplay.crypto.protection import Plaintext
+    from tlsreplay.crypto.publickeys import public_key_of
+    from tlsreplay.endpoint import seeds
+    from tlsreplay.endpoint.faults import parse_fault
+    from tlsreplay.endpoint.identity import pem
+    from tlsreplay.endpoint.replay import replay
+    from tlsreplay.errors import Error
+    from tlsreplay.formats.capture import synthesis
+    from tlsreplay.formats.capture.files import Recording, read_capture, write_capture
+    from tlsreplay.formats.excerpt import find_runs
+    from tlsreplay.formats.keylog import format_keylog, parse_keylog, parse_psk
+    from tlsreplay.formats.store import dumps, load, loads
+    from tlsreplay.formats.transcript import Transcript
+    from tlsreplay.keyring.keyfiles import private_keys_in
+    from tlsreplay.keyring.keyring import Keyring
+    from tlsreplay.keyring.sources import KeyLog
+    from tlsreplay.live.manifest import parse_manifest
+    from tlsreplay.protocol.conversation import Conversation
+    from tlsreplay.protocol.receiver import Receiver
+    from tlsreplay.sides import SIDES, Side
+    from tlsreplay.wire import messages as m
+    from tlsreplay.wire.codec import Context, DecodeError
+    from tlsreplay.wire.records import Record
+    from tlsreplay.wire.registry import HANDSHAKE, SSL3, TLS10, TLS12, TLS13
+
+ROOT = Path(__file__).resolve().parent.parent
+TRANSCRIPTS = ROOT / "transcripts"
+SLOW_SECONDS = 5
+SEPARATOR = b"<next>"  # between the flows, or the records, of one input
+CONTEXTS = [
+    Context(*parts)
+    for parts in product(
+        (SSL3, TLS10, TLS12, TLS13), ("", "RSA", "DHE", "ECDHE"), (False, True), (False, True)
+    )
+]
+
+
+class Target(NamedTuple):
+    run: Callable[[bytes], object]
+    seeds: Callable[[], Iterable[bytes]]
+
+
+@cache
+def recordings() -> list[Analysis]:
+    return [analyse(load(path)) for path in sorted(TRANSCRIPTS.glob("*.txt"))]
+
+
+def texts() -> Iterator[bytes]:
+    for analysis in recordings():
+        text = dumps(analysis.transcript).encode()
+        yield from (text[:2000], b"# title\r\n" + text[:800].replace(b"  ", b" ") + b"\n*\n")
+
+
+def transcript(data: bytes) -> None:
+    read = loads(data)
+    assert loads(dumps(read)) == read
+
+
+def keylog(data: bytes) -> None:
+    """A key log, or the value of --psk."""
+    with suppress(Error):
+        parse_psk(data.decode(errors="replace"))
+    entries = parse_keylog(data)
+    assert set(parse_keylog(format_keylog(entries).encode())) == set(entries)
+
+
+def keylogs() -> Iterator[bytes]:
+    yield b"client1:0a1b2c3d"
+    yield from map(Path.read_bytes, TRANSCRIPTS.rglob("*.keylog"))
+
+
+def manifest(data: bytes) -> None:
+    """A manifest, or the value of --fault."""
+    for side in SIDES:
+        with suppress(Error):
+            parse_fault(data.decode(errors="replace"), side)
+    parse_manifest(data, "manifest.toml")
+
+
+def manifests() -> Iterator[bytes]:
+    yield from (b"corrupt:Finished", b"alert:Certificate:unknown_ca", b"drop:ServerHello")
+    yield from (b"fragment:7", b"omit-extension:43", b"cert:expired", b"no-close-notify")
+    for path in TRANSCRIPTS.rglob("manifest.toml"):
+        head, *cases = path.read_bytes().split(b"[[case]]")
+        yield from (b"[[case]]".join([head, *cases[i : i + 2]]) for i in range(len(cases)))
+
+
+def keys(data: bytes) -> None:
+    """A file of private keys, or a certificate."""
+    with suppress(Error):
+        private_keys_in([data], "key")
+    certificates.describe(data)
+    public_key_of(data)
+
+
+def key_seeds() -> Iterator[bytes]:
+    for analysis in recordings():
+        for entry in analysis.report.messages:
+            if isinstance(entry.message, m.Certificate):
+                yield from (item.cert_data for item in entry.message.certificate_list)
+    for kind, curve in ("RSA", ""), ("ECDSA", "SECP256R1"), ("Ed25519", ""):
+        der = seeds.private_key("fuzz", "key", kind, curve).private_bytes(
+            serialization.Encoding.DER,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
+        yield from (der, pem("PRIVATE KEY", der).encode(), f'fromHex("{der.hex()}")'.encode())
+
+
+def message(data: bytes) -> None:
+    """A context, a handshake type, and a body."""
+    if len(data) < 2:
+        return
+    raw = data[1:2] + (len(data) - 2).to_bytes(3) + data[2:]
+    with suppress(DecodeError):
+        decoded = m.decode(HANDSHAKE, raw, CONTEXTS[data[0] % len(CONTEXTS)])
+        assert decoded.encode() == raw
+        assert decoded.layout().end == len(raw)
+
+
+def messages() -> Iterator[bytes]:
+    for analysis in recordings():
+        context = analysis.conversation.first.context
+        index = CONTEXTS.index(context) if context in CONTEXTS else 0
+        for entry in analysis.report.messages:
+            if isinstance(entry.message, m.HandshakeMessage):
+                yield bytes([index, entry.message.msg_type]) + entry.message.write()
+
+
+def _chunks(data: bytes) -> Iterator[tuple[Side, bytes]]:
+    return ((SIDES[part[0] % 2], part[1:]) for part in data.split(SEPARATOR) if part)
+
+
+def _judge(chunks: Iterable[tuple[Side, bytes]], like: Analysis) -> None:
+    analysis = analyse(Transcript.from_chunks(chunks, like.transcript.keylog))
+    report = analysis.report
+    assert report.status == "verified" or report.findings[0].level != "note"
+    if (report.status, report.outcome) == ("verified", "completed"):
+        assert report.finished >= 2
+    if report.status != "unreadable":
+        for side in SIDES:
+            replay(analysis, side)
+
+
+def conversation(data: bytes) -> None:
+    """Whose key log to use, and then flows."""
+    if data:
+        _judge(_chunks(data[1:]), recordings()[data[0] % len(recordings())])
+
+
+def conversations() -> Iterator[bytes]:
+    for index, analysis in enumerate(recordings()):
+        flows = analysis.transcript.flows
+        yield bytes([index]) + SEPARATOR.join(
+            bytes([SIDES.index(flow.sender)]) + flow.data for flow in flows
+        )
+
+
+def plaintext(data: bytes) -> None:
+    """Whose key log to use, and then records, which are sealed here to get past the MAC."""
+    if not data:
+        return
+    like = recordings()[data[0] % len(recordings())]
+    sealing = Conversation(Keyring(KeyLog(like.transcript.keylog, own=True)))
+    receivers = {side: Receiver(sealing, side) for side in SIDES}
+    chunks = []
+    for sender, content in _chunks(data[1:]):
+        if not 0 < len(content) < 1 << 14:
+            continue
+        plain = Plaintext(content[0], min(sealing.handshake.version or TLS10, TLS12), content[1:])
+        record = Record(*plain[:3])
+        kind = m.ChangeCipherSpec() if content[0] == 20 else m.Finished()
+        if (epoch := sealing.sending_epoch(sender, kind)) and (protection := epoch.sealer()):
+            # Sealing and opening each move a cipher on, so the receiver's is kept apart.
+            sealer = vars(epoch).setdefault("fuzz_sealer", protection)
+            if sealer is protection:
+                epoch.protection = None
+            record = sealer.seal(sealer.choose(plain, bytes))
+        chunks.append((sender, record.encode()))
+        list(receivers[sender].feed(record.encode()))
+    _judge(chunks, like)
+
+
+def plaintexts() -> Iterator[bytes]:
+    for index, analysis in enumerate(recordings()):
+        yield bytes([index]) + SEPARATOR.join(
+            bytes([SIDES.index(e.sender), e.message.content_type]) + e.message.encode()
+            for e in analysis.report.messages
+        )
+
+
+def capture(data: bytes) -> None:
+    scan = Scan(Selection(), KeyLogIndex(()), lambda number, found: None)
+    scan.read(read_capture(io.BufferedReader(io.BytesIO(data)), "fuzz.pcapng"))
+
+
+def captures() -> Iterator[bytes]:
+    for analysis in recordings()[::6]:
+        secrets = {0: format_keylog(analysis.keylog)}
+        parts = list(synthesis.connection(analysis.transcript.flows, secrets, 0))
+        yield b"".join(write_capture([Recording("", parts)]))
+        frames = (part for part in parts if isinstance(part, bytes))
+        header = bytes.fromhex("a1b2c3d4 00020004 00000000 00000000 00040000 00000001")
+        yield header + b"".join(bytes(8) + len(frame).to_bytes(4) * 2 + frame for frame in frames)
+
+
+TARGETS = {
+    "transcript": Target(transcript, texts),
+    "excerpt": Target(lambda data: salvage(find_runs(data)), texts),
+    "keylog": Target(keylog, keylogs),
+    "manifest": Target(manifest, manifests),
+    "keys": Target(keys, key_seeds),
+    "message": Target(message, messages),
+    "conversation": Target(conversation, conversations),
+    "plaintext": Target(plaintext, plaintexts),
+    "capture": Target(capture, captures),
+}
+
+
+def attempt(target: Target, data: bytes) -> None:
+    start = time.process_time()
+    with suppress(Error):
+        target.run(data)
+    assert time.process_time() - start < SLOW_SECONDS, "slow"
+
+
+def fuzz(target: Target, corpus: Path, seconds: int) -> None:
+    """Keep the first input that fails at each place in the code, and go on."""
+
+    def run(data: bytes) -> None:
+        try:
+            attempt(target, data)
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            last = [frame for frame in frames if frame.filename.startswith(str(ROOT))][-1]
+            place = f"{type(error).__name__}-{Path(last.filename).stem}-{last.lineno}"
+            if not (saved := Path(f"{corpus}-{place}")).exists():
+                saved.write_bytes(data)
+                traceback.print_exception(error)
+
+    flags = [f"-max_total_time={seconds}", "-timeout=120", f"-artifact_prefix={corpus}-"]
+    atheris.Setup([sys.argv[0], str(corpus), *flags], run)
+    atheris.Fuzz()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("target", choices=TARGETS)
+    parser.add_argument("inputs", nargs="*", type=Path, help="saved inputs to run again")
+    parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--out", type=Path, help="a folder for the corpus and for failing inputs")
+    options = parser.parse_args()
+    target = TARGETS[options.target]
+    if options.inputs:
+        for path in options.inputs:
+            attempt(target, path.read_bytes())
+        return 0
+
+    out = options.out or Path(tempfile.mkdtemp(prefix="tlsreplay-fuzz-"))
+    corpus = out / options.target
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(dict.fromkeys(target.seeds())):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    # libFuzzer ends by exiting, so it gets a process of its own.
+    fuzzer = get_context("fork").Process(target=fuzz, args=(target, corpus, options.seconds))
+    fuzzer.start()
+    fuzzer.join()
+    failures = sorted(out.glob(f"{options.target}-*"))
+    print(f"{len(failures)} failing inputs", *failures, sep="\n")
+    return 1 if failures or fuzzer.exitcode else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,164 @@
+"""What the peers share: their instructions, a certificate, and running one as a process."""
+
+import os
+import re
+import select
+import socket
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+
+DEADLINE = 3
+REQUEST, REPLY = b"hello\n", b"good day\n"
+SMTP = [
+    ("server", b"220 localhost ESMTP\r\n"),
+    ("client", b"EHLO localhost\r\n"),
+    ("server", b"250-localhost\r\n250 STARTTLS\r\n"),
+    ("client", b"STARTTLS\r\n"),
+    ("server", b"220 go ahead\r\n"),
+]
+
+
+class Setup(NamedTuple):
+    ca: str
+    turns: tuple = (("client", REQUEST), ("server", REPLY))
+    key: str = "RSA"  # of its own certificate
+    version: str | None = None  # as reports name it; a server goes no higher
+    suite: int | None = None  # the only one that a server takes
+    client_auth: bool = False
+    connections: int = 1  # each resumes the one before
+    early_data: bytes = b""  # of the last connection
+    retry: bool = False  # a server takes only P-384
+    starts: str | None = None  # what it starts before its first turn, named as by --then
+    prelude: tuple = ()  # the command line programs speak their own SMTP instead
+    psk: tuple[str, bytes] | None = None
+
+    @property
+    def certificate(self):
+        """One PEM file with the certificate and its key."""
+        return _self_signed(self.key)
+
+
+@cache
+def scratch():
+    """A folder that lasts as long as the test run."""
+    return tempfile.TemporaryDirectory(prefix="tlsreplay-peers-")
+
+
+@cache
+def _self_signed(kind):
+    if kind == "RSA":
+        key = rsa.generate_private_key(65537, 2048)
+    else:
+        key = ec.generate_private_key(ec.SECP256R1())
+    name, now = x509.Name.from_rfc4514_string("CN=localhost"), datetime.now(UTC)
+    day = timedelta(days=1)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    path = Path(scratch().name, f"{kind}.pem")
+    path.write_bytes(
+        builder.sign(key, hashes.SHA256()).public_bytes(pem)
+        + key.private_bytes(pem, form, serialization.NoEncryption())
+    )
+    return str(path)
+
+
+def take_turns(side, turns, send, receive, start=None):
+    """Say our turns and check the other side's. `start` is called before our first."""
+    for sender, text in turns:
+        if sender == side:
+            if start:
+                start()
+            start = None
+            send(text)
+        else:
+            got = b""
+            while len(got) < len(text) and (more := receive(len(text) - len(got))):
+                got += more
+            assert got == text
+
+
+@contextmanager
+def threaded_server(serve, connections):
+    """Calls `serve` with each socket in turn."""
+
+    def run():
+        for _ in range(connections):
+            with listener.accept()[0] as sock:
+                sock.settimeout(DEADLINE)
+                serve(sock)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        listener.settimeout(DEADLINE)
+        done = pool.submit(run)
+        try:
+            yield listener.getsockname()
+            done.result(DEADLINE)
+        finally:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)
+
+
+class Process:
+    """A program that sends what is typed at it, and prints what it gets among other things."""
+
+    def __init__(self, *command):
+        self.process = subprocess.Popen(
+            list(map(str, command)),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,
+        )
+        self.output, self._seen = b"", 0
+
+    def type(self, text):
+        self.process.stdin.write(text)
+
+    def expect(self, pattern):
+        """Read up to the next match."""
+        deadline, stdout = time.monotonic() + DEADLINE, self.process.stdout
+        while not (match := re.compile(pattern).search(self.output, self._seen)):
+            ready = select.select([stdout], [], [], max(0, deadline - time.monotonic()))[0]
+            more = ready and os.read(stdout.fileno(), 65536)
+            assert more, f"no {pattern} in:\n{self.output.decode(errors='replace')}"
+            self.output += more
+        self._seen = match.end()
+        return match
+
+    def take_turns(self, side, turns):
+        for sender, text in turns:
+            if sender == side:
+                self.type(text)
+            else:
+                self.expect(re.escape(text))
+
+    def wait(self):
+        self.process.wait(DEADLINE)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        with self.process:
+            self.process.kill()
+
+
+@contextmanager
+def process_server(process, listening, serve):
+    """`listening` matches the port that it prints, and `serve` then steers it from a thread."""
+    with ThreadPoolExecutor(1) as pool, process:
+        port = int(process.expect(listening)[1])
+        done = pool.submit(serve)
+        yield "127.0.0.1", port
+        done.result(DEADLINE)

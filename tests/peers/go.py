@@ -1,0 +1,32 @@
+"""Go's crypto/tls, through the program in gopeer/."""
+
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from tests.peers.common import Process, process_server, scratch
+from tests.support import program
+
+
+@cache
+def _built():
+    binary, source = Path(scratch().name, "gopeer"), Path(__file__).parent / "gopeer" / "main.go"
+    subprocess.run([program("go"), "build", "-o", binary, source], check=True, timeout=900)
+    return binary
+
+
+def _start(setup, *flags):
+    turns = (f"{sender}:{text.hex()}" for sender, text in setup.turns)
+    return Process(_built(), "-ca", setup.ca, "-connections", setup.connections, *flags, *turns)
+
+
+def client(address, setup):
+    certificate = ["-cert", setup.certificate] * setup.client_auth
+    with _start(setup, "-connect", "{}:{}".format(*address), *certificate) as process:
+        process.expect(rb"all done")
+
+
+def server(setup):
+    flags = ["-client-auth"] * setup.client_auth + ["-retry"] * setup.retry
+    process = _start(setup, "-cert", setup.certificate, *flags)
+    return process_server(process, rb"127.0.0.1:(\d+)\n", lambda: process.expect(rb"all done"))
