@@ -1,9 +1,10 @@
 """Outside recordings, and what a real peer must be told in order to take a side in one."""
 
+from fnmatch import fnmatch
 from functools import cache
 
 from tests.peers.common import Setup
-from tests.support import CORPUS, corpus
+from tests.support import CORPUS, corpus, corpus_rows
 from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.verify import make_keyring
 
@@ -17,10 +18,16 @@ def analysed(path):
     return Batch(make_keyring(keys())).analyse_among_siblings(str(path))
 
 
-def listed(folder, pattern="*"):
-    """The names of its non-empty transcripts. With no folder, one name, for a test to skip on."""
-    found = (path for path in sorted(folder.glob(pattern)) if path.suffix in ("", ".txt"))
-    return [path.name for path in found if path.is_file() and path.stat().st_size] or ["absent"]
+def completed(folder, *patterns):
+    """Names of completed recordings. With no corpus, one name, for a test to skip on."""
+    if not CORPUS.is_dir():
+        return ["absent"]
+    return [
+        row["name"]
+        for row in corpus_rows(folder)
+        if (row["status"], row["outcome"]) == ("verified", "completed")
+        and any(fnmatch(row["name"], pattern) for pattern in patterns)
+    ]
 
 
 def setup_for(path, ca_file, side):
@@ -37,6 +44,7 @@ def setup_for(path, ca_file, side):
         connections=1 + (h.resumed or any(e.epoch == "early" for e in entries)),
         early_data=b"".join(e.message.data for e in data if e.epoch == "early"),
         starts=_started_by(side, entries),
+        renegotiates=bool(conversation.earlier),
         prelude=[(e.sender, e.message.data) for e in entries if e.name == "Prelude"],
     )
 

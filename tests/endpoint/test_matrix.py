@@ -3,6 +3,7 @@
 import pytest
 
 import tlsreplay
+from tests.endpoint.recordings import last_result
 from tests.peers import curl, gnutls, go, openssl, python, tlslite
 from tests.peers.common import DEADLINE, REPLY, REQUEST, SMTP, Setup
 from tests.support import ROOT
@@ -156,18 +157,18 @@ def serve(row, peer):
         if setup.starts == "post-handshake-auth":
             setup = setup._replace(starts=None)
         peer.client(double.address, setup)
-        results = [double.wait() for _ in range(setup.connections)]
-    assert [result.problem for result in results] == [None] * setup.connections
-    result = max(results, key=lambda result: result.resumed)
+        result = last_result(double, setup.connections)
     assert result.peer_data.endswith(b"\r\n\r\n" if peer is curl else REQUEST)
     return result
 
 
 def connect(row, peer):
-    with tlsreplay.Client(timeout=DEADLINE, **row.as_client) as double:
-        with peer.server(Setup(double.ca_file, **row.setup)) as address:
-            result = double.connect(address).wait()
-            assert result.problem is None
+    with (
+        tlsreplay.Client(timeout=DEADLINE, **row.as_client) as double,
+        peer.server(Setup(double.ca_file, **row.setup)) as address,
+    ):
+        result = double.connect(address).wait()
+        assert result.problem is None
     assert result.peer_data == REPLY
     return result
 

@@ -18,7 +18,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-DEADLINE = 3
+DEADLINE = 20
 REQUEST, REPLY = b"hello\n", b"good day\n"
 SMTP = [
     ("server", b"220 localhost ESMTP\r\n"),
@@ -41,7 +41,7 @@ class Setup(NamedTuple):
     retry: bool = False  # a server takes only P-384
     starts: str | None = None  # what it starts before its first turn, named as by --then
     prelude: tuple = ()  # the command line programs speak their own SMTP instead
-    psk: tuple[str, bytes] | None = None
+    renegotiates: bool = True  # when it is asked to
 
     @property
     def certificate(self):

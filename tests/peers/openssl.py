@@ -30,10 +30,7 @@ def _command(name, setup, suite=None):
     older = _NAMES[suite] if suite and suite >> 8 != 0x13 else "ALL:eNULL"
     newer = CIPHER_SUITES.name(suite) if suite and suite >> 8 == 0x13 else _TLS13_SUITES
     command = [program("openssl"), name, "-state", "-CAfile", setup.ca, "-verify_return_error"]
-    command += ["-cipher", f"{older}:@SECLEVEL=0", "-ciphersuites", newer]
-    if setup.psk:
-        command += ["-psk_identity", setup.psk[0], "-psk", setup.psk[1].hex()]
-    return command
+    return [*command, "-cipher", f"{older}:@SECLEVEL=0", "-ciphersuites", newer]
 
 
 def _start(process, command, done):

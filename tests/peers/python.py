@@ -29,6 +29,8 @@ def make_context(protocol, setup):
     context = open_context(protocol)
     context.load_verify_locations(setup.ca)
     context.verify_flags |= ssl.VERIFY_X509_STRICT
+    if not setup.renegotiates:
+        context.options |= ssl.OP_NO_RENEGOTIATION
     serves = protocol == ssl.PROTOCOL_TLS_SERVER
     if serves or setup.client_auth:
         context.load_cert_chain(setup.certificate)
@@ -62,6 +64,11 @@ def client(address, setup):
 
 def server(setup):
     context = make_context(ssl.PROTOCOL_TLS_SERVER, setup)
+    if setup.version:
+        with warnings.catch_warnings(action="ignore"):
+            context.maximum_version = VERSIONS[setup.version]
+    if setup.suite and setup.version != "TLSv1.3":  # ssl cannot choose among those of TLS 1.3
+        context.set_ciphers(f"{suites()[setup.suite]}:@SECLEVEL=0")
     if setup.retry:
         context.set_ecdh_curve("secp384r1")
     return threaded_server(

@@ -132,6 +132,8 @@ class Composer:
         if not shared:
             names = CIPHER_SUITES.listed([suite.code for suite in ours], 4)
             raise Refusal("handshake_failure", _lacks(names, CIPHER_SUITES.listed(offered)))
+        if self.profile.clients_order:
+            shared.sort(key=lambda suite: offered.index(suite.code))
         if psks := hello.get(ext.OFFERED_PSKS):  # a suite with the PSK's hash lets us resume
             sizes = {len(binder) for binder in psks.binders}
             shared.sort(key=lambda suite: (48 if suite.hash == "sha384" else 32) not in sizes)

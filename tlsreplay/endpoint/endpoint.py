@@ -191,7 +191,7 @@ class Endpoint:
         conversation, h, writer = self.conversation, self.conversation.handshake, self.writer
         content_type = step.content_type or message.content_type
         in_clear = isinstance(message, SkippedEarlyData) or (
-            step.epoch == "" and step.kind is m.Alert
+            step.epoch == "" and (step.kind is m.Alert or "" in step.flaws)
         )
         epoch = None if in_clear else conversation.sending_epoch(self.side, message)
         protection = epoch.sealer() if epoch else None

@@ -97,6 +97,7 @@ class Profile(NamedTuple):
     older_tickets: bool = True
     extensions: tuple[Extension, ...] = ()  # further answers, for a client that asks
     fallback: bool = False
+    clients_order: bool = False  # a server takes the client's first suite, and not its own
 
     @property
     def given(self) -> list[str]:
