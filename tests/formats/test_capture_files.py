@@ -143,7 +143,7 @@ def test_a_cut_spares_the_connections_that_had_ended(chunks):
 @pytest.mark.parametrize(
     ("tail", "reason"),
     [
-        (struct.pack("<II", 6, 0xFFFFFFF0), "a block declares"),
+        (struct.pack("<II", 6, 0xFFFFFFF0), "a block is over the limit"),
         (struct.pack("<II", 6, 4), "malformed"),
         (c.block(6, bytes(20))[:-4] + bytes(4), "malformed"),
         (c.block(6, struct.pack("<I16x", 9)), "unknown interface 9"),

@@ -37,6 +37,10 @@ class Protection:
         """Fill in a new nonce and padding."""
         return plain._replace(nonce=b"", padding=b"")
 
+    def can_keep(self, plain: Plaintext) -> bool:
+        """Whether its nonce and padding fit it."""
+        return len(plain.nonce) == self.nonce_size
+
     def next_sequence(self) -> bytes:
         self.sequence += 1
         return (self.sequence - 1).to_bytes(8)
@@ -110,9 +114,15 @@ class Block(_WithMac):
         self.mac_outside = etm
 
     def choose(self, plain: Plaintext, random: Callable[[int], bytes]) -> Plaintext:
-        length = len(plain.data) + (0 if self.mac_outside else self.mac_size)
-        count = self.block_size - length % self.block_size
+        count = self.block_size - self._unpadded_size(plain) % self.block_size
         return plain._replace(nonce=random(self.nonce_size), padding=bytes([count - 1]) * count)
+
+    def can_keep(self, plain: Plaintext) -> bool:
+        left_over = (self._unpadded_size(plain) + len(plain.padding)) % self.block_size
+        return super().can_keep(plain) and bool(plain.padding) and not left_over
+
+    def _unpadded_size(self, plain: Plaintext) -> int:
+        return len(plain.data) + (0 if self.mac_outside else self.mac_size)
 
     def seal(self, plain: Plaintext) -> Record:
         content = plain.data if self.mac_outside else self.with_mac(plain, plain.data)

@@ -56,10 +56,8 @@ class Values:
         return message
 
     def choose(self, protection: Protection, plain: Plaintext) -> Plaintext:
-        # An alert that is not in the recording has no recorded nonce.
-        return (
-            plain if len(plain.nonce) == protection.nonce_size else protection.choose(plain, bytes)
-        )
+        # Once a replay has diverged, it may send what the recording has no such values for.
+        return plain if protection.can_keep(plain) else protection.choose(plain, bytes)
 
 
 class Endpoint:

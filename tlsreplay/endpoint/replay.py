@@ -54,16 +54,19 @@ class _AsRecorded(Plan):
         return step
 
 
+def endpoint_for(script: Script, side: Side) -> Endpoint:
+    recorded = script.analysis.conversation
+    # Of several candidates for a secret, a sender must know which is its own.
+    conversation = Conversation(recorded.keys.keyring, recorded.pins())
+    plan, tolerance = _AsRecorded(side, script, conversation), Tolerance(side, script.problems)
+    return Endpoint(side, conversation, plan, Values(), tolerance, prelude=script.prelude)
+
+
 def replay(analysis: Analysis, side: Side) -> Replay:
-    script, report = Script(analysis), analysis.report
+    report = analysis.report
     if report.status == "unreadable":
         return Replay("unreadable", report.findings)
-    keys = analysis.conversation.keys
-    # Of several candidates for a secret, a sender must know which is its own.
-    conversation = Conversation(keys.keyring, analysis.conversation.pins())
-    tolerance = Tolerance(side, script.problems)
-    plan = _AsRecorded(side, script, conversation)
-    endpoint = Endpoint(side, conversation, plan, Values(), tolerance, prelude=script.prelude)
+    endpoint = endpoint_for(Script(analysis), side)
     heard = [b"", *(flow.data for flow in analysis.transcript.flows if flow.sender != side)]
     produced, recorded = b"".join(map(endpoint.exchange, heard)), analysis.transcript.stream(side)
     if produced == recorded:

@@ -64,7 +64,8 @@ class _ExactStream:
 
     def read(self, size: int) -> bytes:
         if size > limits.CAPTURE_BLOCK_BYTES:
-            raise _Unreadable(f"is corrupt (a block declares {size} bytes)")
+            most = limits.CAPTURE_BLOCK_BYTES >> 20
+            raise _Unreadable(f"is corrupt (a block is over the limit of {most} MiB)")
         try:
             data = self._read(size)
         except EOFError:

@@ -1,0 +1,204 @@
+"""Each limit of docs/limits.md, passed for real, in a process with capped memory and CPU time."""
+
+import json
+import os
+import resource
+import struct
+import zlib
+
+import brotli
+import pytest
+import zstandard
+
+import tlsreplay
+from tests.forger import TLS12, TLS13, C, Forger, S, u16, vec
+from tests.formats import capture_support as capture
+from tests.support import ROOT, TRANSCRIPTS, run
+from tlsreplay import limits
+
+MIB = limits.MIB
+MEMORY, CPU_SECONDS = 1024 * MIB, 60
+HEADER = b">>> Flow 1 (client to server)\n"
+ROW = b"00000000  " + b"00 " * 16 + b"\n"
+
+
+def capped(*arguments):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+        resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+
+    return run(*arguments, preexec_fn=cap, timeout=600)
+
+
+def assert_refused(path, status, reason, *options):
+    report = json.loads(capped("verify", "--json", path, *options).stdout)
+    assert report["status"] == status
+    assert any(reason in finding["message"] for finding in report["findings"]), report
+
+
+@pytest.fixture
+def path(tmp_path):
+    """Removed at once, because pytest would keep it and it may be large."""
+    yield tmp_path / "flow.txt"
+    for file in tmp_path.rglob("*.txt"):
+        file.unlink()
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (lambda: HEADER + b"\n" * limits.LINES, f"{limits.LINES} lines"),
+        (lambda: HEADER + b"0" * 50 * MIB, f"{limits.LINE_BYTES} bytes"),
+        (lambda: HEADER + ROW + b"*\nfffffff0\n", "expand past the limit of 32 MiB"),
+        (lambda: (HEADER + ROW + b"*\n00100000\n") * 9999, "expand past the limit of 32 MiB"),
+        (lambda: (HEADER + b"00000000  16\n") * (limits.FLOWS + 1), f"{limits.FLOWS} flows"),
+    ],
+    ids=["lines", "line length", "one star", "many stars", "flows"],
+)
+def test_text(path, text, reason):
+    path.write_bytes(text())
+    assert_refused(path, "unreadable", reason)
+
+
+def test_file_size(path):
+    path.write_bytes(HEADER)
+    os.truncate(path, 4 * MEMORY)
+    assert_refused(path, "unreadable", "over the limit of 256 MiB")
+
+
+def test_an_endless_file():
+    assert_refused("/dev/zero", "unreadable", "over the limit of 256 MiB")
+
+
+def test_message_size(path):
+    chunks = [(C, b"\x16\3\1" + vec(2, b"\1\xff\xff\xff" + bytes(100)))]
+    tlsreplay.dump(tlsreplay.Transcript.from_chunks(chunks), path)
+    assert_refused(path, "failed", f"over the limit of {limits.MESSAGE_BYTES}")
+
+
+def test_number_of_records(path):
+    def flood(forger):
+        forger.raw(S, b"\x15\3\3\0\2\1\x70" * limits.MESSAGES)
+        forger.stop()
+
+    tlsreplay.dump(Forger(TLS12, {"server ServerHello": {"after": flood}}).transcript(), path)
+    assert_refused(path, "partial", f"{limits.MESSAGES} records or messages")
+
+
+def test_number_of_handshakes(path):
+    def renegotiate(forger):
+        for _ in range(limits.HANDSHAKES + 1):
+            forger.tls12(resume=forger)
+
+    forger = Forger(TLS12, {"server ApplicationData": {"after": renegotiate}})
+    tlsreplay.dump(forger.transcript(), path)
+    assert_refused(path, "partial", f"{limits.HANDSHAKES} handshakes")
+
+
+def bomb(algorithm):
+    """Twice the memory cap of zeros."""
+    if algorithm == 2:
+        compressor = brotli.Compressor(quality=1)
+        more, finish = compressor.process, compressor.finish
+    else:
+        compressor = zstandard.ZstdCompressor().compressobj() if algorithm == 3 else None
+        compressor = compressor or zlib.compressobj()
+        more, finish = compressor.compress, compressor.flush
+    # zlib shrinks by a thousand at best, and a larger message would pass another limit first.
+    size = 900 if algorithm == 1 else 2 * MEMORY // MIB
+    return b"".join(more(bytes(MIB)) for _ in range(size)) + finish()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "declared", "status", "reason"),
+    [
+        *((code, 1000, "failed", "decompress to the declared 1000") for code in (1, 2, 3)),
+        (3, 0xFFFFFF, "partial", f"over the limit of {limits.DECOMPRESSED_BYTES}"),
+    ],
+)
+def test_decompression(path, algorithm, declared, status, reason):
+    def compressed(forger):
+        body = u16(algorithm) + declared.to_bytes(3) + vec(3, bomb(algorithm))
+        message = b"\x19" + vec(3, body)
+        for start in range(0, len(message), 16000):
+            forger.record(S, 22, message[start : start + 16000])
+        forger.stop()
+
+    lies = {
+        "client ClientHello": {"set": {27: vec(1, u16(algorithm))}},
+        "server EncryptedExtensions": {"after": compressed},
+    }
+    tlsreplay.dump(Forger(TLS13, lies).transcript(), path)
+    assert_refused(path, status, reason)
+
+
+def der(tag, *parts):
+    return bytes([tag, 0x82]) + vec(2, b"".join(parts))
+
+
+@pytest.mark.parametrize(("modulus", "exponent"), [(8000, 3), (2048, 2000)])
+def test_rsa_size(path, modulus, exponent):
+    numbers = der(0x30, der(2, b"\x7f" * modulus), der(2, b"\1" * exponent))
+    algorithm = der(0x30, der(6, bytes.fromhex("2a864886f70d010101")))
+    fields = *[der(5)] * 5, der(0x30, algorithm, der(3, b"\0", numbers))
+    lies = {"server Certificate": {"chain": [der(0x30, der(0x30, *fields))]}}
+    tlsreplay.dump(Forger(TLS12, lies, key="rsa").transcript(), path)
+    assert_refused(path, "partial", f"over the limit of {limits.RSA_BITS} bits")
+
+
+def test_dh_size(path):
+    """Only a client has to compute with the server's prime."""
+
+    def enlarge(message):
+        if message.name == "ServerKeyExchange":
+            return message.replace(dh=message.dh.replace(p=b"\xff" * 60_000))
+        return None
+
+    suite = "TLS_DHE_RSA_WITH_AES_128_GCM_SHA256"
+    with tlsreplay.Server(cipher=suite, faults=[enlarge]) as server:
+        address = "{}:{}".format(*server.address)
+        result = capped("connect", address, "--cipher", suite, "--record", path)
+    assert result.returncode == 1
+    assert f"over the limit of {limits.DH_BITS}" in result.stdout
+
+
+def test_key_log_candidates(path):
+    transcript = tlsreplay.load(TRANSCRIPTS / "tls12-ecdhe-chacha20.txt")
+    random = transcript.keylog[0].client_random.hex()
+    tlsreplay.dump(tlsreplay.Transcript(transcript.flows), path)
+    log = path.with_name("keys.txt")
+    lines = [f"CLIENT_RANDOM {random} {n:096x}\n" for n in range(limits.KEYLOG_CANDIDATES)]
+    log.write_text("".join(lines))
+    assert_refused(path, "partial", "is not among those given", "--keylog", log)
+    log.write_text("".join(lines) + f"CLIENT_RANDOM {random} {'f' * 96}\n")
+    assert_refused(path, "partial", f"limit of {limits.KEYLOG_CANDIDATES}", "--keylog", log)
+
+
+def test_capture_block_size(path):
+    path.write_bytes(capture.pcapng([]) + struct.pack("<II", 6, 0xFFFFFFF0) + bytes(100))
+    result = capped("import", path, "-o", path.parent / "out")
+    assert result.returncode == 1 and "over the limit of 64 MiB" in result.stderr
+
+
+def test_size_of_a_captured_connection(path):
+    opening = capture.chunks_of(tlsreplay.load(TRANSCRIPTS / "tls13-aes128-gcm.txt"))
+    flood = (b"\x17\3\3" + vec(2, bytes(1 << 14))) * (limits.CONNECTION_BYTES >> 14)
+    path.write_bytes(capture.pcap(capture.packets([*opening, (S, flood)], mss=60_000)))
+    result = capped("import", path, "-o", path.parent / "out")
+    assert result.returncode == 1 and "the limit of 48 MiB" in result.stdout + result.stderr
+
+
+def test_what_a_live_peer_may_send():
+    with tlsreplay.Server() as server:
+        connection = server.in_memory()
+        connection.exchange(bytes(limits.CONNECTION_BYTES + 1))
+        assert connection.close().problem == "the peer sent more than the limit of 48 MiB"
+
+
+def test_the_manual_states_each_limit():
+    page = (ROOT / "docs" / "limits.md").read_text()
+    for name, value in vars(limits).items():
+        if name.isupper() and name != "MIB":
+            row = next(line for line in page.splitlines() if f"`{name}`" in line)
+            spellings = f"| {value:,} ", f"| {value >> 10} KiB ", f"| {value >> 20} MiB "
+            assert any(spelling in row for spelling in spellings), row
