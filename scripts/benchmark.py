@@ -28,6 +28,7 @@ from tlsreplay.analysis.verify import make_keyring
 from tlsreplay.endpoint.connection import converse
 from tlsreplay.formats.folders import find_transcripts
 from tlsreplay.formats.keylog import format_keylog
+from tlsreplay.live.doubles import make_role
 
 Rows = Iterator[tuple[str, str]]
 Command = Sequence[str | Path]
@@ -98,8 +99,9 @@ def scaling(work: Path, goldens: Path, keys: Path) -> Rows:
     one, ten = race([*verify, goldens], [*verify, work / "ten"], runs=3)
     yield "ten times the files, in one process", f"{ten:.2f} s, {ten / one:.1f} times the time"
     for size in (2, 20):
-        client, server = tlsreplay.Client(send=os.urandom(size * MB)), tlsreplay.Server(data="any")
-        result, _ = converse(client.in_memory(), server.in_memory())
+        client = make_role("client", None, send=os.urandom(size * MB))
+        server = make_role("server", None, data="any")
+        result, _ = converse(client.connection(), server.connection())
         tlsreplay.dump(result.transcript, work / f"{size}.txt")
     small, large = race([*verify, work / "2.txt"], [*verify, work / "20.txt"], runs=3)
     yield "ten times the payload, 2 MB to 20 MB", f"{large / small:.1f} times the time"
@@ -111,7 +113,7 @@ def scaling(work: Path, goldens: Path, keys: Path) -> Rows:
 def doubles(work: Path, goldens: Path, keys: Path) -> Rows:
     """Each server is a process of its own, with the same certificate and one ticket."""
     with tlsreplay.Client() as double:
-        pem = shutil.copy(double._files.certificate_and_key, work / "server.pem")
+        pem = shutil.copy(double.peer_cert_file, work / "server.pem")
         context = ssl.create_default_context(cafile=double.ca_file)
     ours: Command = [TLSREPLAY, "serve", "--cert", pem, "--cert-key", pem]
     theirs: Command = [sys.executable, HERE / "bench_ssl_server.py", pem]

@@ -12,6 +12,9 @@ from tlsreplay.protocol.receiver import Event, Opened, Piece, Receiver
 from tlsreplay.sides import CLIENT, SIDES, Side, peer_of
 from tlsreplay.wire import messages as m
 from tlsreplay.wire import prelude
+from tlsreplay.wire.registry import ALERT, APPLICATION_DATA
+
+_SEALED_ALERT_BYTES = 19  # in TLS 1.3: two bytes, the content type and a tag
 
 
 class Place(NamedTuple):
@@ -74,6 +77,16 @@ class Entry:
     def is_hidden(self) -> bool:
         """Whether it is a record that could not be opened."""
         return isinstance(self.message, m.Unreadable) and self.name.endswith(" record")
+
+    @property
+    def is_hidden_alert(self) -> bool:
+        """Whether it is such a record, and its type or else its size is that of an alert."""
+        if not self.is_hidden:
+            return False
+        plain = self.event.pieces[0].record.plain
+        if self.epoch == "encrypted" and plain.content_type != APPLICATION_DATA:
+            return plain.content_type == ALERT
+        return len(plain.data) <= _SEALED_ALERT_BYTES
 
     @property
     def flow(self) -> int:

@@ -6,9 +6,6 @@ from tlsreplay.analysis.reading import Entry
 from tlsreplay.protocol.problems import Problem, note, unchecked
 from tlsreplay.sides import SIDES, Side, peer_of
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.registry import ALERT, APPLICATION_DATA
-
-_SEALED_ALERT_BYTES = 19  # in TLS 1.3: two bytes, the type and a tag
 
 
 class Refusals:
@@ -60,9 +57,4 @@ def _answers(entry: Entry) -> bool:
 def _may_be_fatal(entry: Entry) -> bool:
     if isinstance(entry.message, m.Alert):
         return entry.message.fatal
-    if not entry.is_hidden or any(problem.is_fault for problem in entry.event.problems):
-        return False
-    plain = entry.event.pieces[0].record.plain
-    if entry.epoch == "encrypted" and plain.content_type != APPLICATION_DATA:
-        return plain.content_type == ALERT
-    return len(plain.data) <= _SEALED_ALERT_BYTES
+    return entry.is_hidden_alert and not any(problem.is_fault for problem in entry.event.problems)

@@ -12,10 +12,8 @@ from tlsreplay.sides import Side, peer_of
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError, Node
 from tlsreplay.wire.records import read_record
-from tlsreplay.wire.registry import ALERT
 
 _SHOWN_BYTES = 8
-_SEALED_ALERT_BYTES = 19  # in TLS 1.3: two bytes, the content type and a tag
 
 
 class ExactParty(Party):
@@ -117,7 +115,7 @@ class ExactParty(Party):
             if entry.sender != self.peer or entry.event.pieces[-1].record.end <= end:
                 continue
             text = f"after the recording's end, the {self.peer} sent {_words(entry)}"
-            if _is_sealed_alert(entry) and not notes:
+            if entry.is_hidden_alert and not notes:
                 notes.append(f"{text}; with no keys it is taken for close_notify")
             elif entry.message != m.Alert.named("close_notify"):
                 return self._placed(end, text), []
@@ -142,21 +140,12 @@ def _entry_at(analysis: Analysis, sender: Side, offset: int) -> Entry | None:
     return None
 
 
-def _is_sealed_alert(entry: Entry) -> bool:
-    if not entry.is_hidden:
-        return False
-    plain = entry.event.pieces[0].record.plain
-    if entry.epoch == "encrypted":
-        return plain.content_type == ALERT
-    return len(plain.data) <= _SEALED_ALERT_BYTES
-
-
 def _words(entry: Entry) -> str:
     if isinstance(entry.message, m.Alert):
         return f"the alert {entry.message.reason}"
     if isinstance(entry.message, m.Prelude):
         return f"the text {entry.message.data[:40]!r}"
-    if _is_sealed_alert(entry):
+    if entry.is_hidden_alert:
         return "an encrypted alert"
     if entry.is_hidden:
         return "a record that cannot be opened"

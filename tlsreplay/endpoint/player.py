@@ -62,7 +62,7 @@ class Player(Plan):
 
     def peer_gone(self) -> None:
         """The peer has ended its stream."""
-        if self.state == "waiting" and not self._follower.end:
+        if self.state == "waiting" and not self._follower.end and not self._is_aborted:
             self.conversation.ended[self.peer] = CLOSE
             self.remarks.note(f"the {self.peer} sent no close_notify")
         self.impatient = True
@@ -77,7 +77,7 @@ class Player(Plan):
     # What we say
 
     def next(self) -> Step | None:
-        if any(alert.fatal for alert in self.conversation.ended.values()):
+        if self._is_aborted:
             self.state = "closed" if self._follower.end else "closing"
             return None
         self.state = "waiting"
@@ -103,6 +103,10 @@ class Player(Plan):
         if not self.remarks.deviation and (step := next(self.part.later, None)):
             self.steps.append(step)
         return bool(self.steps)
+
+    @property
+    def _is_aborted(self) -> bool:
+        return any(alert.fatal for alert in self.conversation.ended.values())
 
     @property
     def _is_free(self) -> bool:

@@ -44,10 +44,15 @@ def _differences(result: Result) -> list[str]:
     """
     changes = result.differences if result.peer_messages else []
     changes = [change for change in changes if not change.startswith(("verdict:", "outcome:"))]
-    changes.sort(key=lambda c: (c.endswith(" removed") and ": " not in c, "Hello: " in c))
+    changes.sort(key=lambda change: (_follows_failure(change), "Hello: " in change))
     shown = [f"differs: {_shortened(change)}" for change in changes]
     more = len(shown) - _MOST_DIFFERENCES
     return shown if more <= 1 else [*shown[:_MOST_DIFFERENCES], f"and {more} more differences"]
+
+
+def _follows_failure(change: str) -> bool:
+    subject = change.partition(": ")[0]
+    return subject.endswith((" removed", " Alert"))
 
 
 def _shortened(change: str) -> str:
