@@ -21,11 +21,6 @@ class Seen(NamedTuple):
     certificate: dict | None
 
 
-def turns_of(report):
-    """A recording's application data, as (sender, bytes)."""
-    return [(e.sender, e.message.data) for e in report.messages if e.name == "ApplicationData"]
-
-
 def talk(tls, side, turns):
     """Say our turns, read the peer's, and close. Raises whatever ssl makes of the peer."""
     version, (name, *_) = tls.version(), tls.cipher()

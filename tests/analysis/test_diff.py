@@ -187,3 +187,24 @@ def test_a_message_that_does_not_decode_is_not_called_equal():
         verify(in_the_clear(("client", m.UnknownHandshake(1, body)))) for body in (b"a", b"b")
     )
     assert unchecked(old, new) == ["client records that could not be decoded were not compared"]
+
+
+def test_a_later_change_of_the_data_is_not_hidden_by_an_earlier_one():
+    old, new = (record(writes=[b"%d%s%d" % (n, b"." * 100, n)]) for n in (1, 2))
+    assert changes(old, new)[0].endswith(", and more up to byte 101")
+
+
+def test_the_port_of_a_loopback_host_header_is_fresh():
+    def asking(host):
+        return record(writes=[b"GET / HTTP/1.1\r\nHost: %s\r\n\r\n" % host])
+
+    assert changes(asking(b"localhost:5000"), asking(b"localhost:61000")) == []
+    assert changes(asking(b"example.com:5000"), asking(b"example.com:61000")) != []
+
+
+def test_the_name_of_an_external_psk_lasts_where_a_ticket_does_not():
+    def offering(name):
+        return hello(ext.OFFERED_PSKS(ext.OfferedPsks((ext.PskIdentity(name, 0),), (bytes(32),))))
+
+    assert hello_changes(offering(b"\x01\xff"), offering(b"\x02\xfe")) == []
+    assert '"dev2"' in " ".join(hello_changes(offering(b"dev1"), offering(b"dev2")))

@@ -130,6 +130,10 @@ VERIFIED = {
     "tls 1.0 client auth": (EC + f"-tls1 -verify 1 {OLD}", OPENSSL + f"-tls1 {OLD} -cert rsa.pem"),
     "tls 1.1 below both": (RSA + OLD, OPENSSL + f"-tls1_1 {OLD}"),
     "declined client auth": (EC + "-verify 1", OPENSSL),
+    "psk with sha-384 in tls 1.0": (
+        f"-nocert {PSK} -tls1 {OLD}",
+        OPENSSL + f"{PSK} -tls1 -cipher PSK-AES256-CBC-SHA384:@SECLEVEL=0",
+    ),
     "dhe-psk with a hint": (
         f"-nocert {PSK} -psk_hint hint -tls1_2 {OLD}",
         OPENSSL + f"{PSK} -tls1_2 -cipher DHE-PSK-AES128-CCM8:@SECLEVEL=0",

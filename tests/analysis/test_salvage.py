@@ -74,3 +74,14 @@ def test_random_bytes_hold_no_message():
 def test_a_sealed_finished_is_not_mistaken_for_hello_requests():
     (item,) = found_in(rows_of(Record(22, 0x0303, bytes(8) + b"x" * 32).encode()))
     assert item.name == "handshake record"
+
+
+def test_both_sides_of_a_coloured_diff():
+    lines = [f"\x1b[31m-{LINES[1]}\x1b[m", f"\x1b[32m+\x1b[m\x1b[32m{LINES[2]}\x1b[m"]
+    assert [run.version for run in find_runs("\n".join(lines).encode())] == ["old", "new"]
+
+
+def test_the_rows_of_xxd():
+    data = TRANSCRIPT.flows[0].data[:16]
+    (run,) = find_runs(f"00000000: {data.hex(' ', 2)}  abcd".encode())
+    assert run.rows[0].data == data

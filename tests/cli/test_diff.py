@@ -1,7 +1,9 @@
 import json
 
+import pytest
+
 from tests.ssl_recordings import record, saved, without_secrets
-from tests.support import corpus, run
+from tests.support import TRANSCRIPTS, corpus, run
 from tlsreplay import dumps
 
 RENAMED = 'ClientHello: extension server_name.name: "localhost" -> "other"'
@@ -72,3 +74,23 @@ def test_the_change_that_added_extended_master_secret():
         "11 files  ClientHello: extension server_name removed",
     ]
     assert any(line.startswith("2 files  ServerHello: cipher_suite: ") for line in changes)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "change"),
+    [
+        ("corrupt:CertificateVerify", "corrupt:Finished", "-> failed at the server's Finished"),
+        ("fragment:9000", "cert:self-signed", "issuer O=tlsreplay, CN=tlsreplay test CA -> "),
+    ],
+)
+def test_two_faults_differ(tmp_path, old, new, change):
+    for name, fault in (("old", old), ("new", new)):
+        run("record", tmp_path / name, "--fault", fault)
+    assert change in run("diff", tmp_path / "old", tmp_path / "new").stdout
+
+
+def test_a_lost_key_log_changes_the_verdict(tmp_path):
+    old = TRANSCRIPTS / "tls13-chacha20.txt"
+    (tmp_path / "new").write_bytes(old.read_bytes())
+    result = run("diff", old, tmp_path / "new")
+    assert (result.returncode, result.stdout) == (1, "verdict: verified -> partial\n")

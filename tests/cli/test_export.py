@@ -130,7 +130,7 @@ def test_an_input_is_never_overwritten(folder):
     path = folder / "TLSv1_2-large.txt"
     for output in (path, f"{path}.keylog"):
         result = run("export", folder, "-o", output)
-        assert result.returncode == 2 and "would overwrite an input" in result.stderr
+        assert result.returncode == 2 and "would overwrite a transcript" in result.stderr
 
 
 def test_tshark_decrypts_and_finds_no_fault_with_tcp(folder, tmp_path):

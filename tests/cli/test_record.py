@@ -374,3 +374,47 @@ def test_an_interrupted_relay_saves_what_had_passed(out):
         code, output = finished(child)
     assert (code, tlsreplay.load(out).stream("client")) == (1, b"so far")
     assert "interrupted" in output
+
+
+@pytest.mark.parametrize("version", ["1.2", "1.3"])
+def test_a_secret_is_kept_though_its_first_record_is_bad(out, version):
+    result = run("record", out, "--tls", version, "--fault", "client:bad-mac:Finished")
+    assert result.returncode == 1 and "bad record MAC" in result.stdout
+    assert tlsreplay.verify(tlsreplay.load(out)).status == "failed"
+
+
+def through_the_relay(out, tmp_path, server_context, keylog):
+    with (
+        ssl_server(server_context) as (server, _),
+        listening("record", out, "--connect", target(server)) as (child, address),
+    ):
+        ssl_client(address, client_context(tmp_path / "server.pem", keylog=keylog))
+        return finished(child)
+
+
+def test_a_take_without_secrets_does_not_replace_one_with(out, golden, tmp_path, server_context):
+    code, output = through_the_relay(out, tmp_path, server_context, None)
+    assert code == 1 and "is left as it was" in output and is_intact(golden)
+
+
+def test_a_peer_may_log_straight_to_the_file_beside(out, tmp_path, server_context):
+    code, output = through_the_relay(out, tmp_path, server_context, f"{out}.keylog")
+    assert code == 0, output
+
+
+def test_an_interrupt_keeps_what_a_real_client_has_said(out, tmp_path):
+    ca = tmp_path / "ca.pem"
+    with listening("record", out, "--ca-out", ca) as (child, address):
+        raw = socket.create_connection(address, DEADLINE)
+        with client_context(ca).wrap_socket(raw, server_hostname="localhost") as tls:
+            tls.sendall(b"ping")
+            assert tls.recv(4) == b"ping"
+            child.send_signal(signal.SIGINT)
+            assert "interrupted; what had passed" in finished(child)[1]
+    assert tlsreplay.verify(tlsreplay.load(out)).data("client") == b"ping"
+
+
+@pytest.mark.parametrize("name", ["signature_algorithms", "supported_groups", "key_share"])
+def test_the_built_in_server_names_a_missing_extension(out, name):
+    result = run("record", out, "--tls", "1.3", "--fault", f"client:omit-extension:{name}")
+    assert "aborted (missing_extension from the server)" in result.stdout

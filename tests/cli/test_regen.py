@@ -401,3 +401,15 @@ def test_an_interrupt_ends_the_peer_and_its_children(folder, golden, name):
         assert not list(folder.path.glob("tlsreplay-*"))
     eventually(lambda: not any(map(is_running, pids)))
     assert folder.files() == golden
+
+
+def test_a_case_may_not_play_its_own_file(folder):
+    code, output = folder.regen(cases='[[case]]\nfile = "a.txt"\nserver.transcript = "./a.txt"')
+    assert code == 2 and "manifest.toml:4: case a.txt: it plays its own file" in output
+
+
+def test_a_client_that_exits_with_an_error_is_reported(folder):
+    program("curl")
+    command = ["curl", "-sS", "--cacert", "{ca}", "https://localhost:{port}/"]
+    code, output = folder.regen(cases=f'[[case]]\nfile = "a.txt"\nclient.command = {command}')
+    assert code == 0 and "the client exited with status" in output and "curl: (" in output

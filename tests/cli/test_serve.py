@@ -1,5 +1,6 @@
 """`serve` and `connect` as processes: many peers, bad peers, signals, exit codes and --record."""
 
+import fcntl
 import os
 import random
 import re
@@ -330,3 +331,33 @@ def test_a_signal_ends_connect_in_order(tmp_path):
             assert sock.recv(1)
             assert stopped(child, signal.SIGTERM)[0] == 130
     assert tlsreplay.verify(tlsreplay.load(tmp_path / "out")).messages[0].name == "ClientHello"
+
+
+def test_it_serves_on_when_its_output_is_closed(serve):
+    with serve() as (child, address, context):
+        child.stdout.close()
+        assert [ssl_client(address, context).data for _ in range(4)] == [b"hello\n"] * 4
+        child.terminate()
+        assert child.wait(DEADLINE) == 0
+
+
+def test_it_saves_and_stops_when_nobody_reads_its_output(serve, tmp_path):
+    with serve(TLS12, "--record", tmp_path / "out") as (child, address, _):
+        fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, 4096)
+        for _ in range(30):
+            with socket.create_connection(address, DEADLINE) as sock:
+                sock.sendall(client_hello())
+                sock.recv(1)
+        child.terminate()
+        assert child.wait(DEADLINE) == 0
+    assert len(list((tmp_path / "out").glob("*.txt"))) == 30
+
+
+@pytest.mark.parametrize("option", ["--record", "--ca-out"])
+@pytest.mark.parametrize("command", [["serve", "--once"], ["connect", "127.0.0.1:1"]])
+def test_an_output_never_replaces_an_input(tmp_path, command, option):
+    path = tmp_path / "flow.txt"
+    path.write_bytes(TLS12.read_bytes())
+    result = run(*command, path, option, path)
+    assert result.returncode == 2 and f"{option} would overwrite an input" in result.stderr
+    assert path.read_bytes() == TLS12.read_bytes()

@@ -254,3 +254,27 @@ def test_python_interface(folder):
         tlsreplay.load("cut")
     with pytest.raises(TypeError, match="takes a Transcript"):
         tlsreplay.verify("good")
+
+
+@pytest.mark.parametrize("victim", ["flow.txt", "flow.txt.keylog"])
+@pytest.mark.parametrize("command", [["verify", "--junit"], ["show", "--html"]])
+def test_a_report_never_replaces_a_transcript_or_its_secrets(tmp_path, command, victim):
+    golden = TRANSCRIPTS / "tls13-chacha20.txt"
+    tlsreplay.dump(tlsreplay.load(golden), tmp_path / "flow.txt")
+    before = (tmp_path / victim).read_bytes()
+    result = run(*command, tmp_path / victim, golden)
+    assert result.returncode == 2 and (tmp_path / victim).read_bytes() == before
+    assert [run(*command, tmp_path / "report", golden).returncode for _ in range(2)] == [0, 0]
+
+
+def test_git_lfs_pointers_in_a_folder_are_named(tmp_path):
+    for name in ("flow.txt", "flow.txt.keylog", "picture.png"):
+        (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\n")
+    result = run("verify", tmp_path)
+    assert result.returncode == 1 and "flow.txt: this is a Git LFS pointer" in result.stdout
+    assert "Git LFS pointers skipped: 2" in result.stderr
+
+
+def test_an_extra_argument_stays_text():
+    result = run("show", "a", "x\x1b[31m\n::error::y")
+    assert result.returncode == 2 and "\x1b" not in result.stderr and "\n::" not in result.stderr

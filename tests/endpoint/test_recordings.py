@@ -4,7 +4,8 @@ import pytest
 
 import tlsreplay
 from tests.endpoint.recordings import analysed, completed, keys, last_result, setup_for
-from tests.peers import openssl, python
+from tests.peers import gnutls, openssl, python
+from tests.ssl_peer import ssl_server
 from tests.support import corpus
 
 # ssl renegotiates always or never, and this client did so once and then refused.
@@ -73,3 +74,18 @@ def test_ssl_is_the_server_in_place_of_go(name):
 def test_openssl_takes_a_side_in_place_of_another_stack(name, play):
     path = corpus("stacks", name)
     assert_as_recorded(play(path, openssl), path)
+
+
+@pytest.mark.parametrize("name", ["tls12-nss-go-ocsp.txt", "tls13-gnutls-openssl35-ocsp.txt"])
+def test_gnutls_accepts_the_ocsp_response_that_is_stapled_anew(name):
+    result = serve(corpus("stacks", name), gnutls)
+    sent = b"".join(e.message.encode() for e in result.report.messages if e.sender == "server")
+    assert bytes.fromhex("2b0601050507300101") in sent  # id-pkix-ocsp-basic
+
+
+def test_the_peers_certificate_may_have_an_rsa_pss_key():
+    path = corpus("stacks", "tls13-gnutls-openssl35-rsa-pss-pss.txt")
+    with tlsreplay.Client(path) as double:
+        turns = setup_for(path, double.ca_file, "server").turns
+        with ssl_server(double.server_context(), turns) as (address, _):
+            assert double.connect(address).wait().ok

@@ -6,9 +6,14 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support import TRANSCRIPTS, run
-from tlsreplay.formats.folders import find_transcripts
+from tlsreplay.formats import folders
 
 GOOD = (TRANSCRIPTS / "refused-alpn.txt").read_text()  # needs no key log
+
+
+def find_transcripts(*arguments):
+    found = folders.find_transcripts(*arguments)
+    return found.paths, found.skipped
 
 
 @pytest.fixture(autouse=True)

@@ -219,6 +219,7 @@ DAMAGED = {
     "quoted excerpt": ("see\n> " + LINES[5], 2, "excerpt"),
     "repeated row": (replaced(4, LINES[3], LINES[3]), 5, "a row is repeated"),
     "repeated last row": (TEXT + LINES[-1], END + 1, "a row is repeated"),
+    "two in one file": (TEXT + TEXT, END + 1, "a second transcript starts here"),
     "lost byte": (replaced(3, LINES[2].replace("0e ", "")), 4, "the row above has lost bytes"),
     "extra byte": (replaced(3, LINES[2].replace("0e ", "0e 0e ")), 3, "holds 17 bytes"),
     "lost digit": (replaced(3, LINES[2].replace("0e ", "e ")), 3, "'e' is not a hex byte"),

@@ -11,6 +11,7 @@ import tlsreplay
 from tests.forger import SSL3, TLS12, TLS13, C, Forger, S, identity, u16, vec
 from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.verify import make_keyring
+from tlsreplay.keyring.keyfiles import read_private_keys
 
 KEY = identity("rsa")[0]
 OTHER = rsa.generate_private_key(65537, 1024)
@@ -158,3 +159,20 @@ def test_a_chain_of_sessions_verifies_in_any_order(tmp_path, version):
         assert [r.status for r in Batch(make_keyring()).verify(order)] == ["verified"] * 3
     assert [r.status for r in Batch(make_keyring()).verify(paths[::2])] == ["verified", "partial"]
     assert Batch(make_keyring()).analyse_among_siblings(paths[2]).report.status == "verified"
+
+
+def test_a_go_source_that_gives_its_key_as_numbers(tmp_path):
+    numbers = KEY.private_numbers()
+    (tmp_path / "old_test.go").write_text(
+        f"""var key = &rsa.PrivateKey{{
+            PublicKey: rsa.PublicKey{{
+                N: bigFromString("{numbers.public_numbers.n}"),
+                E: 65537,
+            }},
+            D: bigFromString("{numbers.d}"),
+            Primes: []*big.Int{{
+                bigFromString("{numbers.q}"),
+                bigFromString("{numbers.p}"),"""
+    )
+    (key,) = read_private_keys(tmp_path / "old_test.go")
+    assert key.decrypt(ENCRYPTED, padding.PKCS1v15()) == PREMASTER

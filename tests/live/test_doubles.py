@@ -299,3 +299,17 @@ def test_one_key_log_stands_for_a_list_of_one():
 def test_a_wrong_option_is_named(options, complaint):
     with pytest.raises(UsageError, match=complaint):
         Server(**options)
+
+
+@pytest.mark.parametrize("options", [{"timeout": None}, {"cipher": 0x1301}])
+def test_an_option_of_the_wrong_type(options):
+    with pytest.raises(tlsreplay.UsageError, match=next(iter(options))):
+        tlsreplay.Server(**options)
+
+
+def test_a_hook_whose_value_does_not_fit_its_field():
+    def enlarge(message):
+        return message.replace(version=1 << 20)
+
+    with pytest.raises(tlsreplay.UsageError, match="enlarge returned a ClientHello with a field"):
+        tlsreplay.Client(faults=[enlarge]).in_memory().exchange()

@@ -37,7 +37,6 @@ from tests.forger import (
     Forger,
     S,
     flip,
-    identity,
     protocols,
     share,
     u16,
@@ -376,7 +375,6 @@ ONLY_P256 = setting(GROUPS, vec(2, u16(P256)))
 ONLY_RSA = setting(SCHEMES, vec(2, u16(RSA_SHA256)))
 TWO_PSKS = vec(2, (vec(2, b"other") + bytes(4)) * 2) + vec(2, vec(1, bytes(32)))
 OFF_CURVE = b"\4" + bytes(range(64))
-RSA_CHAIN = [identity("rsa")[1]]
 
 RULES = [
     # The hellos, in every version

@@ -326,3 +326,19 @@ def test_a_transcript_with_no_bytes_is_unreadable():
     empty = tlsreplay.Transcript([])
     assert tlsreplay.verify(empty).status == "unreadable"
     assert replays(empty) == ["unreadable"] * 2
+
+
+@pytest.mark.parametrize("options", [{"client_auth": True}, {"later": True}, {"retry": True}])
+@pytest.mark.parametrize("lost", range(4))
+def test_no_single_missing_line_of_a_key_log_makes_it_fail(options, lost):
+    forger = Forger(TLS13, **options)
+    del forger.log[lost]
+    assert forger.verify().status == "partial"
+
+
+def test_a_last_record_that_the_recorder_read_only_in_part():
+    """Go records what it reads, and its read may end within the peer's close_notify."""
+    cut = {"after": lambda forger: forger.raw(C, b"\x17\3\3\0\x13" + bytes(13))}
+    report = Forger(TLS13, {"client ApplicationData": cut, "client Alert": {"skip": True}}).verify()
+    assert (report.status, report.outcome) == ("partial", "completed")
+    assert "stops after 18 of 24 bytes: the recorder read no further" in report.findings[0].message

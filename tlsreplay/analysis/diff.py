@@ -9,7 +9,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import zip_longest
 
-from tlsreplay.analysis.outline import STREAMS, Outline, Said, outline
+from tlsreplay.analysis.difference import common_start
+from tlsreplay.analysis.outline import STREAMS, Outline, Said, outline, verdict_of
 from tlsreplay.analysis.verify import Report
 from tlsreplay.analysis.view import Field, quoted, summary
 from tlsreplay.sides import SIDES, Side
@@ -59,6 +60,8 @@ def _same_bytes(old: Report, new: Report) -> bool:
 def _verdict(old: Report, new: Report) -> Iterator[str]:
     if old.status != new.status:
         yield f"verdict: {old.status} -> {new.status}"
+    elif verdict_of(old) != verdict_of(new):
+        yield f"verdict: {verdict_of(old)} -> {verdict_of(new)}"
     if old.outcome != new.outcome and "unknown" not in (old.outcome, new.outcome):
         yield f"outcome: {old.outcome} -> {new.outcome}"
 
@@ -132,14 +135,15 @@ def _streams(sender: Side, old: Outline, new: Outline) -> Iterator[str]:
 def _bytes_change(old: bytes, new: bytes, text: bool) -> str:
     if text and max(len(old), len(new)) <= _EXCERPT_BYTES:
         return f"{quoted(old)} -> {quoted(new)}"
-    pairs = enumerate(zip(old, new, strict=False))
-    at = next((i for i, (a, b) in pairs if a != b), min(len(old), len(new)))
+    at = common_start(old, new)
     a, b = (
         quoted(data[at : at + _EXCERPT_BYTES]) if text else data[at : at + 8].hex() or "nothing"
         for data in (old, new)
     )
     sizes = f" ({len(old)} -> {len(new)} bytes)" if len(old) != len(new) else ""
-    return f"from byte {at}, {a} -> {b}{sizes}"
+    end = len(new) - common_start(old[at:][::-1], new[at:][::-1])
+    more = f", and more up to byte {end - 1}" if text and end > at + _EXCERPT_BYTES else ""
+    return f"from byte {at}, {a} -> {b}{more}{sizes}"
 
 
 def _fields(old: Field, new: Field, path: str) -> Iterator[str]:

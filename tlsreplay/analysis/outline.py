@@ -3,6 +3,7 @@
 Timing decides how two sides interleave and where records end, so an outline holds neither.
 """
 
+import re
 from typing import NamedTuple
 
 from tlsreplay.analysis.reading import Entry
@@ -14,6 +15,8 @@ from tlsreplay.wire.registry import VERSIONS
 
 # The data that is compared as a whole, and the epoch that it travels in.
 STREAMS = {"text before TLS": "", "early data": "early", "application data": "application"}
+# A test's server listens on another port in every run, and an HTTP client names it.
+_LOOPBACK_PORT = re.compile(rb"(?im)^(Host: (?:localhost|127\.0\.0\.1|\[::1\])):\d+")
 
 
 class Said(NamedTuple):
@@ -48,13 +51,23 @@ def outline(report: Report, sender: Side, strict: bool = False) -> Outline:
                 streams.setdefault(_stream_name(entry), bytearray()).extend(message.data)
         else:
             field = view(message) if strict else stable(view(message))
-            # Only the first record's version is a free choice (RFC 8446 §5.1).
-            if strict or (sender == CLIENT and not messages):
+            # Later records have the version of their side's hello, or else none that counts.
+            is_first = not messages if sender == CLIENT else isinstance(message, m.ServerHello)
+            if strict or is_first:
                 framing = _framing(entry)[: None if strict else 1]
                 field = field._replace(children=(*field.children, *framing))
             messages.append(Said(field, entry.epoch))
     kinds = {_keys(e.epoch) if e.is_hidden else e.name.partition(".")[0] for e in unread}
-    return Outline(messages, {name: bytes(data) for name, data in streams.items()}, unread, kinds)
+    steady = {name: _LOOPBACK_PORT.sub(rb"\1:(port)", data) for name, data in streams.items()}
+    return Outline(messages, steady, unread, kinds)
+
+
+def verdict_of(report: Report) -> str:
+    """The status, and for a failure the field at fault, but no line and no value."""
+    if report.status != "failed":
+        return report.status
+    first = report.findings[0]
+    return f"failed at the {first.sender}'s {first.message.partition(': ')[0]}"
 
 
 def _keys(epoch: str) -> str:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.diff import compare, unchecked
+from tlsreplay.analysis.outline import verdict_of
 from tlsreplay.analysis.verify import Report, unreadable
 from tlsreplay.errors import FormatError
+from tlsreplay.formats.store import KEYLOG_SUFFIX
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.keyring import Source
 
@@ -23,7 +25,7 @@ class Review(NamedTuple):
     unchecked: dict[str, list[str]]
 
     def add(self, name: str, old: _Read, new: _Read, strict: bool) -> None:
-        if old[0] is not None and old[0] == new[0]:
+        if old[0] is not None and old[0] == new[0] and verdict_of(old[1]) == verdict_of(new[1]):
             return
         reports = {"old": old[1], "new": new[1]}
         broken = [
@@ -60,8 +62,11 @@ def review_folders(
 
 
 def _identical(old: str, new: str) -> bool:
+    """With their key logs, on which the verdict depends."""
+    keylogs = old + KEYLOG_SUFFIX, new + KEYLOG_SUFFIX
+    pairs = [(old, new), *[keylogs] * any(map(os.path.exists, keylogs))]
     try:
-        return os.path.isfile(old) and filecmp.cmp(old, new, shallow=False)
+        return os.path.isfile(old) and all(filecmp.cmp(a, b, shallow=False) for a, b in pairs)
     except OSError:
         return False  # reading it will say why
 

@@ -114,14 +114,14 @@ def _is_psk_proven(conversation: Conversation) -> bool:
 
 
 def _unfinished(entry: Entry, entries: list[Entry]) -> Problem:
-    """A sender may be cut off. But if its peer goes on to the next message, a length is wrong."""
+    """A sender may be cut off. But if its peer goes on with the handshake, a length is wrong."""
     flow = entry.place(len(entry.message.encode())).flow
-    last = entries[-1] if entries else None
-    if last and last.sender != entry.sender and last.flow > flow and not fatal_alert(entries):
-        return _overtaken(entry)
-    return unchecked(
-        f"{entry.event.problems[0].text}: the file is cut short, or the connection was"
-    )
+    last, text = entries[-1] if entries else None, entry.event.problems[0].text
+    if not last or last.sender == entry.sender or last.flow <= flow or fatal_alert(entries):
+        return unchecked(f"{text}: the file or the connection is cut short")
+    if entry.settled:  # Go records only what it reads, and may have needed no more
+        return unchecked(f"{text}: the recorder read no further, or rows are lost")
+    return _overtaken(entry)
 
 
 def _overtaken(entry: Entry) -> Problem:

@@ -1,12 +1,12 @@
 """The verdict on one transcript."""
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from tlsreplay.analysis import verdict
 from tlsreplay.analysis.reading import Entry, read
 from tlsreplay.analysis.verdict import Finding, Outcome
+from tlsreplay.arguments import listed
 from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.keylog import KeyLogEntry, read_keylog
 from tlsreplay.formats.text import StrPath
@@ -139,11 +139,7 @@ def verify(
     if not isinstance(transcript, Transcript):
         raise TypeError("verify takes a Transcript, such as tlsreplay.load(path)")
     sessions = Sessions()
-    keyring = Keyring(make_keyring(_listed(keys), _listed(keylogs), psks), sessions)
+    keyring = Keyring(make_keyring(listed(keys), listed(keylogs), psks), sessions)
     for issuer in issuers:
         sessions.add(analyse(issuer, keyring).conversation.sessions())
     return analyse(transcript, keyring).report
-
-
-def _listed(paths: StrPath | Iterable[StrPath]) -> Iterable[StrPath]:
-    return [paths] if isinstance(paths, str | os.PathLike) else paths

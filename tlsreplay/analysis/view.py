@@ -19,7 +19,7 @@ FRESH = "(fresh)"
 _HEX_BYTES, _TEXT_BYTES = 32, 100
 # A server staples a newer OCSP response every few days, though its bytes are no free choice.
 _DRIFTING = ("response",)
-_LASTING_IN_MINTED = ("subject", "names", "key")
+_LASTING_IN_MINTED = ("subject", "names", "key", "issuer")
 
 
 class Field(NamedTuple):
@@ -98,6 +98,9 @@ def field_of(node: Node, fresh: bool = False, parent: str = "") -> Field:
     if node.form in ("struct", "list"):
         return field._replace(children=tuple(field_of(c, fresh, name) for c in node.children))
     field = field._replace(value=node.value)
+    if name == "identity" and node.value.isascii() and node.value.decode().isprintable():
+        # The name of an external PSK lasts, where a ticket does not.
+        return field._replace(kind="text", text=quoted(node.value), fresh=False)
     if node.form == "certificate":
         return _certificate(field, node.value)
     if (code := _grease(node, name)) is not None:

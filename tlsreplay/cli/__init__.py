@@ -32,6 +32,10 @@ class _Commands(click.Group):
         try:
             code = super().invoke(ctx)
             sys.stdout.flush()
+        except click.UsageError as error:  # it may quote a file's name
+            if error.format_message().isprintable():
+                raise
+            raise click.UsageError(safe(error.format_message()), error.ctx) from None
         except KeyboardInterrupt:
             code = 130
         except Error as error:

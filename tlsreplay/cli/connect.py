@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tlsreplay.cli import liveoptions
+from tlsreplay.cli import liveoptions, playing
 from tlsreplay.cli.options import Reading, reading_options
 from tlsreplay.sides import CLIENT
 
@@ -34,19 +34,21 @@ def command(
     from tlsreplay.live import sockets
     from tlsreplay.live.doubles import make_role, play_client
 
-    liveoptions.interrupt_on_sigterm()
+    playing.interrupt_on_sigterm()
     if file and (os.path.isfile(address) or not re.search(r"(^|:)[0-9]+$", address)):
         address, file = file, address
     target = sockets.parse_address(address)
-    liveoptions.check_writable(record)
+    playing.check_apart(liveoptions.inputs(reading, given, file), record=record, ca_out=ca_out)
+    playing.check_writable(record)
     role = make_role(CLIENT, file, **liveoptions.settings(reading, given))
-    liveoptions.write_ca(ca_out, role)
+    playing.write_ca(ca_out, role)
     stop = threading.Event()
 
     def dial() -> "socket":
         sock = sockets.dial(target, timeout)
-        liveoptions.on_interrupt(stop.set)  # from here on there is something to report and save
+        playing.on_interrupt(stop.set)  # from here on there is something to report and save
         return sock
 
     result = play_client(role, dial, timeout, stop)
-    return liveoptions.report(sockets.format_address(target), result, role, record, stop.is_set())
+    name = sockets.format_address(target)
+    return playing.saved(name, result, role, record, stop.is_set()).print()

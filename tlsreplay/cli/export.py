@@ -22,14 +22,15 @@ def command(paths: tuple[str, ...], output: str, split: bool, reading: Reading) 
     from tlsreplay.analysis.captures.exporting import Exporter
     from tlsreplay.cli.given_secrets import given_secrets
     from tlsreplay.formats.capture.files import write_capture
-    from tlsreplay.formats.store import KEYLOG_SUFFIX, write_atomically
+    from tlsreplay.formats.store import write_atomically
     from tlsreplay.keyring.keyring import Keyring
     from tlsreplay.keyring.sources import KeyLog
     from tlsreplay.report import captures, verdicts
 
+    if output == "-":
+        raise UsageError("-o takes a file name; for standard output, name /dev/stdout")
+    reading.check_output("-o", output)
     found = reading.find(paths)
-    beside = (path + KEYLOG_SUFFIX for path in found.paths)
-    _check_output(output, (*found.paths, *beside, *reading.keylogs, *reading.keys))
     secrets, keyring = given_secrets(reading)
     batch = Batch(Keyring(KeyLog(secrets), keyring))
     readable = []
@@ -52,13 +53,6 @@ def command(paths: tuple[str, ...], output: str, split: bool, reading: Reading) 
     summary = captures.export_summary(output, len(readable), exporter, split)
     click.echo(summary, err=not split and not os.path.isfile(output))  # it may be /dev/stdout
     return 0 if len(readable) == len(found.paths) else 1
-
-
-def _check_output(output: str, inputs: Sequence[str]) -> None:
-    if output == "-":
-        raise UsageError("-o takes a file name; for standard output, name /dev/stdout")
-    if os.path.realpath(output) in {os.path.realpath(p) for p in inputs if os.path.isfile(p)}:
-        raise UsageError(f"{output}: -o would overwrite an input")
 
 
 def _a_file_each(paths: Sequence[str], folder: str) -> dict[str, list[str]]:

@@ -1,19 +1,13 @@
-"""What the commands that play a side share: the PROFILE and DOUBLE options, and reporting."""
+"""The options of the commands that play a side."""
 
 import functools
-import os
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from tlsreplay.cli.options import Command, Reading, with_options
-from tlsreplay.errors import UsageError
-from tlsreplay.sides import CLIENT
 
 if TYPE_CHECKING:
-    from tlsreplay.endpoint.result import Result
-    from tlsreplay.endpoint.role import Role
     from tlsreplay.live.doubles import Settings
 
 _many = functools.partial(click.option, multiple=True)
@@ -89,78 +83,12 @@ def double_options(command: Command) -> Command:
     )
 
 
+def inputs(reading: Reading, given: dict[str, Any], *files: str | None) -> list[str | None]:
+    """Every file that the command reads."""
+    beside = (f"{file}.keylog" for file in files if file)
+    return [*files, *beside, given["cert"], given["cert_key"], *reading.keys, *reading.keylogs]
+
+
 def settings(reading: Reading, given: dict[str, Any]) -> "Settings":
     secrets = {"keys": reading.keys, "keylogs": reading.keylogs, "psks": reading.psks}
     return cast("Settings", given | secrets)
-
-
-def write_ca(path: str | None, role: "Role") -> None:
-    if path:
-        from tlsreplay.formats.store import write_atomically
-        from tlsreplay.live.peerfiles import ca_pem
-
-        write_atomically(path, [ca_pem(role).encode()])
-
-
-def check_writable(path: str | None) -> None:
-    """Before a conversation takes place that could then not be saved."""
-    if path and (os.path.isdir(path) or not os.access(os.path.dirname(path) or ".", os.W_OK)):
-        raise UsageError(f"{path}: cannot write a file there")
-
-
-def make_folder(path: str) -> None:
-    if os.path.exists(path) and not os.path.isdir(path):
-        raise UsageError(f"{path}: without --once, --record names a folder, and this is a file")
-    os.makedirs(path, exist_ok=True)
-    if not os.access(path, os.W_OK):
-        raise UsageError(f"{path}: cannot write to this folder")
-
-
-def report(
-    name: str, result: "Result", role: "Role", record: str | None, interrupted: bool = False
-) -> int:
-    """Save a connection, and then say how it went. Returns its exit code."""
-    from tlsreplay.endpoint.faults import name_of
-    from tlsreplay.formats.store import dump
-    from tlsreplay.report import results
-    from tlsreplay.report.terminal import safe
-
-    code = 130 if interrupted else 0 if result.ok else 1
-    lines = results.lines(name, result, list(map(name_of, role.faults)))
-    if record and not result.transcript.stream(CLIENT):
-        lines.append("  not saved: the client sent nothing")
-    elif record:
-        try:
-            dump(result.transcript, record)
-            lines.append(safe(f"  saved as {record}"))
-        except OSError as error:
-            click.echo(safe(f"tlsreplay: cannot save {record}: {error.strerror}"), err=True)
-            code = 2
-    click.echo("\n".join(lines))
-    return code
-
-
-def announce(address: tuple[str, int]) -> None:
-    from tlsreplay.live.sockets import format_address
-
-    click.echo(f"listening on {format_address(address)}")
-
-
-def interrupt_on_sigterm() -> None:
-    """So that a kill cleans up as Ctrl-C does. Also where a shell started us ignoring Ctrl-C."""
-    import signal
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.default_int_handler)
-
-
-def on_interrupt(wind_down: Callable[[], None]) -> None:
-    """Let the next Ctrl-C or SIGTERM end the work in order. One more interrupts that."""
-    import signal
-
-    def handle(number: int, frame: object) -> None:
-        interrupt_on_sigterm()
-        wind_down()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, handle)

@@ -1,6 +1,5 @@
 """Options that every command that reads transcripts takes."""
 
-import errno
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -35,16 +34,27 @@ class Reading(NamedTuple):
         return Batch(self.keyring())
 
     def find(self, paths: Sequence[str]) -> "Found":
-        from tlsreplay.formats.folders import STDIN, find_transcripts
+        from tlsreplay.formats.folders import find_transcripts
 
         found = find_transcripts(paths, self.exclude)
-        for path in set(paths).intersection(found.paths) - {STDIN}:
-            if not os.access(path, os.R_OK):  # in a folder it would only be unreadable
-                raise UsageError(f"{path}: {os.strerror(errno.EACCES)}")
+        if found.pointers:
+            advice = "if they stand for transcripts, run `git lfs pull`"
+            click.echo(f"tlsreplay: Git LFS pointers skipped: {found.pointers}; {advice}", err=True)
         if not found.paths:
             skipped = f"{found.skipped} other files skipped"
             raise UsageError(f"no transcript found in {', '.join(paths)} ({skipped})")
         return found
+
+    def check_output(self, option: str, path: str) -> None:
+        """Refuse to write a report over what it is made from, as `--junit testdata/*` would."""
+        from tlsreplay.formats.folders import holds_flows
+        from tlsreplay.formats.store import KEYLOG_SUFFIX
+
+        secrets = map(os.path.realpath, (*self.keys, *self.keylogs))
+        if os.path.isfile(path) and (
+            path.endswith(KEYLOG_SUFFIX) or os.path.realpath(path) in secrets or holds_flows(path)
+        ):
+            raise UsageError(f"{path}: {option} would overwrite a transcript or its secrets")
 
 
 def _parse_psks(

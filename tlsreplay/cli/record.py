@@ -1,10 +1,11 @@
 import os
 import socket
+import threading
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tlsreplay.cli import liveoptions
+from tlsreplay.cli import liveoptions, playing
 from tlsreplay.cli.options import Reading, exit_code, reading_options
 from tlsreplay.errors import Error, FormatError, UsageError
 from tlsreplay.report.terminal import safe
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from tlsreplay.live.recording import Take
 
 _SPARE_SUFFIX = ".new"
+_INTERRUPTED = "interrupted; what had passed until then is saved"
 
 
 @click.command("record")
@@ -38,14 +40,15 @@ def command(
     The client is built in unless --listen is given, and the server unless --connect is. With
     both, this is a relay between two real peers, and --keylog names the log that one writes.
     """
-    from tlsreplay.formats.store import dump
+    from tlsreplay.formats.store import KEYLOG_SUFFIX, dump
     from tlsreplay.live.peersecrets import with_secrets
     from tlsreplay.report import verdicts
 
-    liveoptions.interrupt_on_sigterm()
-    liveoptions.check_writable(out)
+    playing.interrupt_on_sigterm()
+    playing.check_writable(out)
     if out == "-" or (os.path.exists(out) and not os.path.isfile(out)):
         raise UsageError(f"{out}: OUT must be a file, since its key log goes beside it")
+    playing.check_apart([out, *liveoptions.inputs(reading, given)], ca_out=ca_out)
     keyring = reading._replace(keylogs=()).keyring()
     try:
         if not (listen and connect):
@@ -59,7 +62,9 @@ def command(
         raise
     if not take.transcript.flows:
         raise Error(f"nothing was recorded: {take.problem or 'neither side sent anything'}")
-    analysis, complaints = with_secrets(take.transcript, reading.keylogs, keyring)
+    beside = out + KEYLOG_SUFFIX  # a peer of the relay may have logged straight to it
+    logs = reading.keylogs or [beside] * bool(listen and connect and os.path.isfile(beside))
+    analysis, complaints = with_secrets(take.transcript, logs, keyring)
     report = analysis.report
     for complaint in filter(None, [take.problem, *complaints]):
         _say(complaint)
@@ -86,12 +91,12 @@ def _is_worse(new: "Report", path: str, keyring: "Source") -> bool:
     from tlsreplay.analysis.verify import analyse
     from tlsreplay.formats.store import load
 
-    if new.status != "failed" and new.outcome in ("completed", "unknown"):
+    if (new.status, new.outcome) == ("verified", "completed"):
         return False
     try:
         old = analyse(load(path), keyring).report
     except (FormatError, OSError):
-        return True
+        return new.status == "failed" or new.outcome not in ("completed", "unknown")
     return (old.status, old.outcome) != (new.status, new.outcome)
 
 
@@ -99,7 +104,7 @@ def _listening(address: str) -> socket.socket:
     from tlsreplay.live import sockets
 
     listener = sockets.listen(sockets.parse_address(address))
-    liveoptions.announce(listener.getsockname())
+    playing.announce(listener.getsockname())
     return listener
 
 
@@ -115,7 +120,7 @@ def _relay(listen: str, connect: str, timeout: float) -> "Take":
         try:
             return relay.run(timeout)
         except KeyboardInterrupt:
-            return relay.take._replace(problem="interrupted; what had passed until then is saved")
+            return relay.take._replace(problem=_INTERRUPTED)
 
 
 def _play(
@@ -131,17 +136,20 @@ def _play(
     if not listen and not connect:
         settings = recording.share_settings(given)
         client, server = (make_role(side, None, **settings[side]) for side in SIDES)
-        liveoptions.write_ca(ca_out, server)
+        playing.write_ca(ca_out, server)
         return recording.in_memory(client, server)
     role = make_role(SERVER if listen else CLIENT, None, **given)
-    liveoptions.write_ca(ca_out, role)
+    playing.write_ca(ca_out, role)
     if listen:
         with _listening(listen) as listener:
             # With --resume, the first connection only gives the client its session.
             for last in [False] * role.profile.resume + [True]:
-                result = sockets.run(
-                    sockets.accept(listener, timeout), role.connection(faults=last), timeout
-                )
+                sock, stop = sockets.accept(listener, timeout), threading.Event()
+                playing.on_interrupt(stop.set)  # from here on there is something to save
+                result = sockets.run(sock, role.connection(faults=last), timeout, stop)
+                playing.interrupt_on_sigterm()
+                if stop.is_set():
+                    return recording.Take.of(result)._replace(problem=_INTERRUPTED)
     else:
         target = sockets.parse_address(connect or "")
         result = play_client(role, lambda: sockets.dial(target, timeout), timeout)

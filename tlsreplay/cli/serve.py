@@ -1,13 +1,15 @@
 import os
 import queue
+import sys
 import threading
+import time
 from contextlib import closing
 from itertools import count, filterfalse
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tlsreplay.cli import liveoptions
+from tlsreplay.cli import liveoptions, playing
 from tlsreplay.cli.options import Reading, reading_options
 from tlsreplay.report.terminal import safe
 from tlsreplay.sides import SERVER
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 
     from tlsreplay.endpoint.role import Role
     from tlsreplay.live.background import Outcome
+
+_PRINTING_SECONDS = 3  # how long reports may wait for a reader, once we are told to stop
 
 
 @click.command("serve")
@@ -45,16 +49,17 @@ def command(
     from tlsreplay.live import sockets
     from tlsreplay.live.doubles import make_role
 
-    liveoptions.interrupt_on_sigterm()
+    playing.interrupt_on_sigterm()
     address = sockets.parse_address(listen)
+    playing.check_apart(liveoptions.inputs(reading, given, file), record=record, ca_out=ca_out)
     role = make_role(SERVER, file, **liveoptions.settings(reading, given))
     if record and not once:
-        liveoptions.make_folder(record)
+        playing.make_folder(record)
     else:
-        liveoptions.check_writable(record)
+        playing.check_writable(record)
     # Bound first, so that a second server on a busy port cannot replace the first one's CA.
     with sockets.listen(address) as listener:
-        liveoptions.write_ca(ca_out, role)
+        playing.write_ca(ca_out, role)
         role.warm_up()
         return (_once if once else _until_stopped)(listener, role, timeout, record)
 
@@ -62,39 +67,53 @@ def command(
 def _once(listener: "socket", role: "Role", timeout: float, record: str | None) -> int:
     from tlsreplay.live import sockets
 
-    liveoptions.announce(listener.getsockname())
+    playing.announce(listener.getsockname())
     with listener:
         sock = sockets.accept(listener, timeout)
     stop = threading.Event()
-    liveoptions.on_interrupt(stop.set)
+    playing.on_interrupt(stop.set)
     result = sockets.run(sock, role.connection(), timeout, stop)
-    return liveoptions.report("connection 1", result, role, record, stop.is_set())
+    return playing.saved("connection 1", result, role, record, stop.is_set()).print()
 
 
 def _until_stopped(listener: "socket", role: "Role", timeout: float, record: str | None) -> int:
+    """Whoever started us may read only the first line, so nothing but printing waits for that."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     from tlsreplay.live.background import Background
 
-    outcomes: queue.SimpleQueue[Outcome | None] = queue.SimpleQueue()
-    numbers = count(1)
-    liveoptions.on_interrupt(lambda: outcomes.put(None))
-    with closing(Background(outcomes.put)) as background:
+    reports: queue.SimpleQueue[Future[playing.Told] | None] = queue.SimpleQueue()
+    numbers, saver = count(1), ThreadPoolExecutor(1)
+
+    def ended(outcome: "Outcome") -> None:
+        reports.put(saver.submit(_saved, next(numbers), outcome, role, record))
+
+    def wind_down() -> None:
+        background.close()
+        saver.shutdown()
+        reports.put(None)
+        time.sleep(_PRINTING_SECONDS)
+        os._exit(0)
+
+    background = Background(ended)
+    with closing(background):
         background.serve(listener, role, timeout)
-        liveoptions.announce(listener.getsockname())
-        while outcome := outcomes.get():
-            _report(next(numbers), outcome, role, record)
-    while not outcomes.empty():
-        if outcome := outcomes.get():
-            _report(next(numbers), outcome, role, record)
+        playing.on_interrupt(threading.Thread(target=wind_down, daemon=True).start)
+        playing.announce(listener.getsockname())
+        while report := reports.get():
+            try:
+                report.result().print()
+            except BrokenPipeError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
 
 
-def _report(number: int, outcome: "Outcome", role: "Role", folder: str | None) -> None:
+def _saved(number: int, outcome: "Outcome", role: "Role", folder: str | None) -> playing.Told:
     """Nothing that goes wrong with one connection may end the others."""
     name = f"connection {number}"
     if isinstance(outcome, BaseException):
-        click.echo(safe(f"{name}: failed: {type(outcome).__name__}: {outcome}"))
-        return
+        return playing.Told(safe(f"{name}: failed: {type(outcome).__name__}: {outcome}"))
     paths = (
         (os.path.join(folder, f"connection-{n:04}.txt") for n in count(number)) if folder else ()
     )
-    liveoptions.report(name, outcome, role, next(filterfalse(os.path.lexists, paths), None))
+    return playing.saved(name, outcome, role, next(filterfalse(os.path.lexists, paths), None))

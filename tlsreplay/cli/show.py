@@ -1,4 +1,3 @@
-import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -62,7 +61,8 @@ def command(
     elif html is not None:
         from tlsreplay.report.html import page
 
-        _write_page(html, path, page(analysis))
+        reading.check_output("--html", html)
+        _write_page(html, page(analysis))
     elif data:
         _print_data(report, data)
     elif as_keys:
@@ -114,14 +114,12 @@ def _salvage(path: str, as_json: bool) -> int:
     return 3 if any(excerpt.found for excerpt in found) else 1
 
 
-def _write_page(out: str, path: str, page: str) -> None:
+def _write_page(out: str, page: str) -> None:
     from tlsreplay.formats.folders import STDIN
     from tlsreplay.formats.store import write_atomically
 
     if out == STDIN:
         sys.stdout.buffer.write(page.encode())
-    elif os.path.exists(out) and os.path.exists(path) and os.path.samefile(out, path):
-        raise UsageError(f"--html would overwrite the transcript {path}")
     else:
         write_atomically(out, [page.encode()], private=True)
 

@@ -30,6 +30,8 @@ def command(
     """
     from tlsreplay.report import verdicts
 
+    if junit:
+        reading.check_output("--junit", junit)
     found = reading.find(paths)
     reports = reading.batch().verify(found.paths, jobs)
     unmet = [
@@ -55,5 +57,6 @@ def command(
         from tlsreplay.formats.store import write_atomically
         from tlsreplay.report.ci import junit_xml
 
-        write_atomically(junit, [junit_xml(reports, allow_partial, require_completed)])
+        xml = junit_xml(reports, allow_partial, require_completed)
+        write_atomically("/dev/stdout" if junit == "-" else junit, [xml])
     return 1 if unmet else exit_code((report.status for report in reports), allow_partial)

@@ -31,3 +31,12 @@ def sign_pss(private_key: Any, hash_name: str, hashed: bytes, salt: bytes) -> by
     mod_p, mod_q = pow(encoded, key.dmp1, key.p), pow(encoded, key.dmq1, key.q)
     signature = mod_q + key.q * (key.iqmp * (mod_p - mod_q) % key.p)
     return int(signature).to_bytes(bits // 8 + 1)
+
+
+def private_key(p: int, q: int, d: int, e: int) -> Any:
+    """Raises ValueError. It is not validated, which takes 40 ms."""
+    from cryptography.hazmat.primitives.asymmetric import rsa
+
+    crt = rsa.rsa_crt_dmp1(d, p), rsa.rsa_crt_dmq1(d, q), rsa.rsa_crt_iqmp(p, q)
+    numbers = rsa.RSAPrivateNumbers(p, q, d, *crt, rsa.RSAPublicNumbers(e, p * q))
+    return numbers.private_key(unsafe_skip_rsa_key_validation=True)

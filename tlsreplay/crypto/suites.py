@@ -3,7 +3,7 @@
 from functools import cache
 from typing import NamedTuple
 
-from tlsreplay.wire.registry import CIPHER_SUITES, SSL3, TLS12, TLS13
+from tlsreplay.wire.registry import CIPHER_SUITES, SSL3, TLS10, TLS12, TLS13
 
 
 class Bulk(NamedTuple):
@@ -79,11 +79,14 @@ def suite_of(code: int) -> Suite | None:
         return None
     stem, _, last = cipher.rpartition("_")
     cipher, mac = (stem, _HASHES[last]) if last in _HASHES else (cipher, "sha256")
-    oldest = TLS13 if tls13 else SSL3 if mac in ("md5", "sha1") else TLS12
-    versions = range(oldest, (TLS13 if tls13 else TLS12) + 1)
     agreement, authentication = _EXCHANGES.get(exchange, ("", ""))
     psk = "PSK" in exchange
     bulk = _BULK.get(cipher)
+    oldest = TLS13 if tls13 else SSL3 if mac in ("md5", "sha1") else TLS12
+    # These have a newer MAC, but go with the PRF of an older version too.
+    if (psk or "CAMELLIA" in cipher) and cipher.endswith(("_CBC", "NULL")):
+        oldest = min(oldest, TLS10)
+    versions = range(oldest, (TLS13 if tls13 else TLS12) + 1)
     return Suite(code, name, agreement, authentication, psk, cipher, bulk, mac, versions)
 
 

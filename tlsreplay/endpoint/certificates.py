@@ -72,7 +72,7 @@ class Authority:
     def __init__(self, seed: str | None) -> None:
         self.seed = seed
         self._root = self._holder("tlsreplay test CA")
-        self.certificate = self._root_certificate(self._root)
+        self.certificate, self.key = self._root_certificate(self._root), self._root.key
         self._issued: dict[Request, Identity] = {}
 
     def identity(self, request: Request) -> Identity:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tlsreplay.endpoint.mismatch import first_difference
+from tlsreplay.analysis.difference import common_start
 
 # recorded: the peer must send the recorded bytes.   any: it must send something, before each reply.
 # echo: it gets back what it sends.   open: it may send anything, until it closes.
@@ -46,8 +46,7 @@ class Data:
             self._forgone = self._early_size
             return None
         wanted = self.expected[start : start + len(data)]
-        at = first_difference(wanted, data)
-        at = len(wanted) if at is None else at
+        at = common_start(wanted, data)
         recorded = self.expected[start + at : start + at + _SHOWN]
         return (
             f"application data differs at byte {start + at}: got {data[at : at + _SHOWN]!r},"

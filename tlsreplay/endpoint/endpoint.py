@@ -124,7 +124,8 @@ class Endpoint:
         for problem in event.problems:
             matters = problem.is_fault or (problem.kind == "unchecked" and stuck)
             if matters and not self.tolerance.excuses(event.sender, event.name, problem):
-                subject = ".".join(filter(None, (event.name, problem.field)))
+                name = problem.earlier.name if problem.earlier else event.name
+                subject = ".".join(filter(None, (name, problem.field)))
                 alert = "internal_error" if event.sender == self.side else problem.alert
                 raise Refusal(alert, f"the {event.sender}'s {subject}: {problem.text}")
 

@@ -3,9 +3,10 @@
 from collections import deque
 from itertools import zip_longest
 
+from tlsreplay.analysis.difference import common_start, first_difference
 from tlsreplay.analysis.reading import Entry, Positions
 from tlsreplay.analysis.verify import Analysis, analyse
-from tlsreplay.endpoint.mismatch import first_difference, subject_at
+from tlsreplay.endpoint.mismatch import subject_at
 from tlsreplay.endpoint.parties import Conclusion, Party
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.sides import Side, peer_of
@@ -164,8 +165,7 @@ def _differing(old: Node, new: Node, path: str = "") -> tuple[str, int, str, str
             return _differing(before, after, path)
     if not isinstance(old.value, bytes) or not isinstance(new.value, bytes):
         return path, old.start, _value(new), _value(old)
-    at = first_difference(old.value, new.value)
-    at = min(len(old.value), len(new.value)) if at is None else at
+    at = common_start(old.value, new.value)
     start = min(old.end - len(old.value) + at, old.end - 1)
     if old.form == "text":
         shown = slice(max(0, at - 20), at + 20)

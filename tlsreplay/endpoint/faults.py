@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tlsreplay.crypto.protection import Protection
 from tlsreplay.endpoint import spoiling
+from tlsreplay.endpoint.script import kind_of
 from tlsreplay.errors import UsageError
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import messages as m
@@ -192,6 +193,11 @@ class Faults:
             edited = hook(message)
             if not isinstance(edited, m.Message | None):
                 raise UsageError(f"{name_of(hook)} returned {edited!r:.40}, not a message or None")
+            try:
+                (edited or message).encode()
+            except (OverflowError, TypeError, AttributeError) as error:
+                reason = f"a {message.name} with a field that does not fit its type: {error}"
+                raise UsageError(f"{name_of(hook)} returned {reason}") from None
             message = self._changed(hook, message, edited or message)
         return message
 
@@ -234,8 +240,7 @@ class Faults:
 
 
 def _is_named(message: m.Message, name: str) -> bool:
-    aliases = {"CompressedCertificate": "Certificate", "SSLv2ClientHello": "ClientHello"}
-    return name in (message.name, aliases.get(message.name))
+    return name in (message.name, kind_of(message).__name__)
 
 
 def _alert(name: str) -> m.Alert:

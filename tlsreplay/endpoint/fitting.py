@@ -5,6 +5,7 @@ that may be the very thing under test.
 """
 
 from contextlib import suppress
+from typing import TypeVar
 
 from tlsreplay.crypto import groups
 from tlsreplay.crypto.hashing import digest, xor
@@ -25,6 +26,7 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
 from tlsreplay.wire.registry import GROUPS, SIGNATURE_SCHEMES, SSL3, TLS12
 
+S = TypeVar("S", bound=ext.Status)
 Common = tuple[Profile, NewValues, Credentials, Remarks, list[Session]]  # a Fitter's arguments
 
 
@@ -63,6 +65,8 @@ class Fitter:
                 return self._certificate(message)
             case m.CompressedCertificate():
                 return self._compressed(message)
+            case m.CertificateStatus():
+                return self._status(message)
             case m.ServerKeyExchange():
                 return self._server_key_exchange(message)
             case m.ClientKeyExchange():
@@ -137,11 +141,32 @@ class Fitter:
                 self.note(f"presented a certificate with {ours} in place of {recorded}")
         asked = h.client_hello if self.side == SERVER else h.request
         kept = tuple(e for e in leaf.all_extensions if asked and asked.has(e.name))
-        kept = tuple(e for e in kept if e.name != "delegated_credential")
         first, *rest = (
             m.CertificateEntry(der, () if h.is_tls13 else None) for der in identity.chain
         )
-        return first.replace(extensions=kept) if kept else first, *rest
+        if kept:
+            first = first.replace(extensions=kept).without("delegated_credential")
+        if recorded_status := first.get(ext.STATUS):
+            status = self._status(recorded_status)
+            first = (
+                first.with_extension(ext.STATUS(status))
+                if status
+                else first.without("status_request")
+            )
+        return first, *rest
+
+    def _status(self, status: S) -> S | None:
+        identity = self.values.identity
+        if self.profile.identity or not identity:
+            return status
+        if self.profile.seed is not None:
+            self.note("left out the OCSP response: a new one would hold the time of day")
+            return None
+        from tlsreplay.endpoint.certificates import authority  # slow to import
+        from tlsreplay.endpoint.stapling import restapled
+
+        response = restapled(status.response, identity.chain[0], authority(None))
+        return status.replace(response=response)
 
     def _compressed(self, message: m.CompressedCertificate) -> m.Message | None:
         try:

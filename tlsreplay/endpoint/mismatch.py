@@ -6,15 +6,6 @@ from tlsreplay.analysis.verify import Analysis
 from tlsreplay.sides import Side
 
 
-def first_difference(left: bytes, right: bytes) -> int | None:
-    """Over the length that both have."""
-    size = min(len(left), len(right))
-    if left[:size] == right[:size]:
-        return None
-    difference = int.from_bytes(left[:size]) ^ int.from_bytes(right[:size])
-    return size - (difference.bit_length() + 7) // 8
-
-
 def finding_at(analysis: Analysis, sender: Side, offset: int, text: str) -> Finding:
     """An error at a byte of a sender's recorded stream, under its message's and field's name."""
     if not any(flow.data for flow in analysis.transcript.flows if flow.sender == sender):

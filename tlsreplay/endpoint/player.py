@@ -258,7 +258,8 @@ class Player(Plan):
         return self._close()
 
     def _close(self) -> Step | None:
-        if not self._said_close and (self.part.says_close or self._follower.end):
+        has_begun = self.conversation.first.said
+        if has_begun and not self._said_close and (self.part.says_close or self._follower.end):
             return self._fitted(Step(self.side, m.Alert, CLOSE))
         self.state = "closed" if self._follower.end else "closing"
         return None

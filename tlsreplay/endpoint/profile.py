@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple, TypedDict, Unpack
 
+from tlsreplay.arguments import listed
 from tlsreplay.crypto import groups
 from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.crypto.suites import Suite, suite_of, usable_suites
@@ -205,10 +206,6 @@ def _choice(value: str, choices: Iterable[str], what: str) -> str:
     return value
 
 
-def _listed(names: Names | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
-
-
 def _as_bytes(text: str | bytes | None) -> bytes | None:
     return text.encode("utf-8", "surrogateescape") if isinstance(text, str) else text
 
@@ -234,18 +231,21 @@ def make_profile(side: Side, **options: Unpack[Options]) -> Profile:
         raise UsageError(
             f"unknown option {min(unknown)}; known: {', '.join(Options.__annotations__)}"
         )
+    for option in ("cipher", "group", "sigalg", "prelude"):
+        if not all(isinstance(name, str) for name in listed(options.get(option))):
+            raise UsageError(f"{option} takes text, not {options.get(option)!r}")
     tls, cert_type, sni = options.get("tls"), options.get("cert_type"), options.get("sni")
     cert, cert_key = options.get("cert"), options.get("cert_key")
     if bool(cert) != bool(cert_key):
         raise UsageError("--cert and --cert-key go together")
-    alpn = tuple(_as_bytes(name) or b"" for name in _listed(options.get("alpn")))
+    alpn = tuple(_as_bytes(name) or b"" for name in listed(options.get("alpn")))
     if not all(0 < len(name) < 256 for name in alpn) or len(_as_bytes(sni) or b"") > 255:
         raise UsageError("an ALPN or SNI name has 1 to 255 bytes")
-    schemes = tuple(map(scheme_named, _listed(options.get("sigalg"))))
+    schemes = tuple(map(scheme_named, listed(options.get("sigalg"))))
     profile = Profile(
         version=VERSION_OPTIONS[_choice(str(tls), VERSION_OPTIONS, "--tls")] if tls else None,
-        suites=tuple(map(suite_named, _listed(options.get("cipher")))),
-        groups=tuple(dict.fromkeys(map(group_named, _listed(options.get("group"))))),
+        suites=tuple(map(suite_named, listed(options.get("cipher")))),
+        groups=tuple(dict.fromkeys(map(group_named, listed(options.get("group"))))),
         schemes=schemes,
         client_schemes=schemes,
         alpn=alpn,
@@ -257,8 +257,8 @@ def make_profile(side: Side, **options: Unpack[Options]) -> Profile:
         send=_as_bytes(options.get("send")),
         early_data=_as_bytes(options.get("early_data")),
         resume=options.get("resume", False) or bool(options.get("early_data")),
-        then=tuple(_choice(action, ACTIONS, "--then") for action in _listed(options.get("then"))),
-        prelude=tuple(map(_turn, _listed(options.get("prelude")))),
+        then=tuple(_choice(action, ACTIONS, "--then") for action in listed(options.get("then"))),
+        prelude=tuple(map(_turn, listed(options.get("prelude")))),
     )
     if profile.identity and profile.key_kind not in (None, profile.certificate_kind):
         raise UsageError(f"--cert-type is {cert_type}, but {cert} has {profile.identity.public}")
@@ -271,14 +271,9 @@ def make_profile(side: Side, **options: Unpack[Options]) -> Profile:
             *(("cert_type", "cert") if side == SERVER else ()),
         )
         named = (
-            f"--{name.replace('_', '-')} {' '.join(map(str, _values(options, name)))}"
+            f"--{name.replace('_', '-')} {' '.join(map(str, listed(options.get(name))))}"
             for name in given
             if options.get(name)
         )
         raise UsageError(f"no handshake fits {', '.join(named)}")
     return profile
-
-
-def _values(options: Options, name: str) -> Sequence[object]:
-    value = options.get(name)
-    return value if isinstance(value, list | tuple) else [value]

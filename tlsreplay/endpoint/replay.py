@@ -4,10 +4,11 @@ from collections import deque
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from tlsreplay.analysis.difference import common_start
 from tlsreplay.analysis.verdict import Finding
 from tlsreplay.analysis.verify import Analysis
 from tlsreplay.endpoint.endpoint import Endpoint, Plan, Values
-from tlsreplay.endpoint.mismatch import finding_at, first_difference
+from tlsreplay.endpoint.mismatch import finding_at
 from tlsreplay.endpoint.script import Script, Step, Tolerance
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.receiver import Event
@@ -74,12 +75,11 @@ def replay(analysis: Analysis, side: Side) -> Replay:
     causes = tuple(finding for finding in report.findings if finding.level != "note")
     if report.status == "partial":  # what could not be checked cannot be computed either
         return Replay("partial", causes)
-    offset = first_difference(produced, recorded)
-    if offset is not None:
+    offset = common_start(produced, recorded)
+    if offset < min(len(produced), len(recorded)):
         shown = (data[offset : offset + 8].hex() for data in (produced, recorded))
         text = "the replay gives {}, but the recording has {}".format(*shown)
     else:
-        offset = min(len(produced), len(recorded))
         text = "the replay stops here" if len(produced) < len(recorded) else "the replay sends more"
     return Replay("diverged", (finding_at(analysis, side, offset, text), *causes))
 

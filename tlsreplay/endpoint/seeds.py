@@ -7,6 +7,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives import hashes
 
+from tlsreplay.crypto import rawrsa
 from tlsreplay.crypto.publickeys import raw_key_class
 
 # RSA key generation takes no seed, so every seeded run shares this key. It protects nothing.
@@ -70,7 +71,4 @@ def _rsa_key(seeded: bool) -> Any:
 
     if not seeded:
         return rsa.generate_private_key(65537, 2048)
-    d = rsa.rsa_recover_private_exponent(65537, _P, _Q)
-    crt = rsa.rsa_crt_dmp1(d, _P), rsa.rsa_crt_dmq1(d, _Q), rsa.rsa_crt_iqmp(_P, _Q)
-    numbers = rsa.RSAPrivateNumbers(_P, _Q, d, *crt, rsa.RSAPublicNumbers(65537, _P * _Q))
-    return numbers.private_key(unsafe_skip_rsa_key_validation=True)
+    return rawrsa.private_key(_P, _Q, rsa.rsa_recover_private_exponent(65537, _P, _Q), 65537)

@@ -72,6 +72,10 @@ class ServerFitter(Fitter):
                 raise Refusal(
                     alert, f"recorded {names.name(ours)}, but the client offered {listed}"
                 )
+        if version == TLS13 and not self.flaws and not hello.has("pre_shared_key"):  # RFC 8446 §9.2
+            for name in ("signature_algorithms", "supported_groups", "key_share"):
+                if not hello.has(name):
+                    raise Refusal("missing_extension", f"the ClientHello has no {name}")
 
     def _offers(self) -> dict[int, bytes]:
         return {s.group: s.key_exchange for s in self.h.client_hello.get(ext.CLIENT_SHARES) or ()}

@@ -4,16 +4,17 @@ import re
 from typing import NamedTuple
 
 from tlsreplay import limits
-from tlsreplay.formats.text import normalised
-from tlsreplay.formats.transcript import ROW_BYTES
+from tlsreplay.formats.text import normalised, visible
 from tlsreplay.sides import CLIENT, SERVER, Side
 
-_HEADER = re.compile(rb">>>\s*Flow\s+\d+\s*\(\s*(client|server)\s+to", re.IGNORECASE)
+_HEADER = re.compile(r">>>\s*Flow\s+\d+\s*\(\s*(client|server)\s+to", re.IGNORECASE)
+# Unlike a transcript's row, this one may stand anywhere in a line. xxd writes bytes in pairs.
 _ROW = re.compile(
-    rb"(?<![0-9a-z])([0-9a-f]{8}):?((?:[ \t]{1,3}[0-9a-f]{2}(?![^\s|])){1,%d})" % ROW_BYTES,
-    re.IGNORECASE,
+    r"(?<![0-9a-z])([0-9a-f]{8}):?"
+    r"((?:\s{1,3}[0-9a-f]{2}(?![^\s|])){1,16}|(?: [0-9a-f]{4}\b){2,8})",
+    re.IGNORECASE | re.ASCII,
 )
-_MARKS = {b"-": ("old",), b"+": ("new",)}
+_MARKS = {"-": ("old",), "+": ("new",)}
 
 
 class Row(NamedTuple):
@@ -41,17 +42,17 @@ class Run(NamedTuple):
 def find_runs(text: bytes, path: str | None = None) -> list[Run]:
     """A hunk holds two texts, so both are followed; a run that they share is given once."""
     tracks = {"old": _Track(), "new": _Track()}
-    for number, line in enumerate(normalised(text, path).split(b"\n"), 1):
-        line = line[: limits.LINE_BYTES].replace("\N{NO-BREAK SPACE}".encode(), b" ")
+    for number, raw in enumerate(normalised(text, path).split(b"\n"), 1):
+        line = visible(raw[: limits.LINE_BYTES]).replace("\N{NO-BREAK SPACE}", " ")
         header, row = _HEADER.search(line), _ROW.search(line)
         found = header or row
-        mark = line[: found.start()].strip(b"> \t") if found else b""
+        mark = line[: found.start()].strip("> \t") if found else ""
         for version in _MARKS.get(mark, tracks):
             if header:
-                tracks[version].start_flow(CLIENT if header[1].lower() == b"client" else SERVER)
+                tracks[version].start_flow(CLIENT if header[1].lower() == "client" else SERVER)
             elif row:
-                tracks[version].add(Row(number, int(row[1], 16), bytes.fromhex(row[2].decode())))
-            elif line.strip():
+                tracks[version].add(Row(number, int(row[1], 16), bytes.fromhex(row[2])))
+            elif line:
                 tracks[version].sender = None  # a header may have been left out here
     versions: dict[tuple[Row, ...], Run] = {}
     for version, track in tracks.items():

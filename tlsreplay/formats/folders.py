@@ -4,11 +4,15 @@ import errno
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tlsreplay import limits
+from tlsreplay.errors import FormatError
+from tlsreplay.formats.parser import parse
 from tlsreplay.formats.store import KEYLOG_SUFFIX
+from tlsreplay.formats.text import LFS_POINTER, read_file
 
 STDIN = "-"
 # A header must start or end its line: a README may well quote one in a sentence.
@@ -25,6 +29,7 @@ _IGNORED = b"\0\xc2\xef\xbb\xbf\xfe\xff"
 class Found(NamedTuple):
     paths: list[str]
     skipped: int
+    pointers: int  # how many of those are Git LFS pointers, and so may stand for transcripts
 
 
 def find_transcripts(paths: Iterable[str], exclude: Sequence[str] = ()) -> Found:
@@ -46,7 +51,16 @@ def find_transcripts(paths: Iterable[str], exclude: Sequence[str] = ()) -> Found
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
             wanted[path] = True
     found = [path for path in wanted if wanted[path]]
-    return Found(found, len(wanted) - len(found))
+    others = [path for path in wanted if not wanted[path]]
+    return Found(found, len(others), sum(map(_is_pointer, others)))
+
+
+def _is_pointer(path: str) -> bool:
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(len(LFS_POINTER)) == LFS_POINTER
+    return False
 
 
 def is_transcript(path: str) -> bool:
@@ -64,7 +78,17 @@ def is_transcript(path: str) -> bool:
             head += file.read(limits.SEARCHED_BYTES)
     except OSError:
         return True  # so that the run reports it
+    if head.startswith(LFS_POINTER):
+        return os.path.exists(path + KEYLOG_SUFFIX)
     return re.search(_SIGN, head.translate(_PLAIN, _IGNORED)) is not None
+
+
+def holds_flows(path: str) -> bool:
+    """Whether a file reads as a transcript. A report may quote a row, and is none for that."""
+    try:
+        return bool(parse(read_file(path)).flows)
+    except FormatError as error:
+        return error.line is not None and read_file(path).startswith(b">>> Flow")
 
 
 def _search(top: str, exclude: Sequence[str]) -> Iterator[tuple[str, bool]]:

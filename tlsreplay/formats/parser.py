@@ -138,6 +138,8 @@ class _Parser:
         self.end_flow()
         if len(self.flows) >= limits.FLOWS:
             self.fail(f"the file is over the limit of {limits.FLOWS} flows")
+        if number == 1 and due > 2 and self.flows and sender == self.flows[0].sender:
+            self.fail("a second transcript starts here; a file holds one connection")
         if number not in (due, self.annotation + 1 if self.annotation else due):
             self.note("number", f"this flow is numbered {number}, not {due}")
         self.flow = _OpenFlow(sender, number, self.line)

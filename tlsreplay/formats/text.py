@@ -11,11 +11,12 @@ from tlsreplay.errors import FormatError
 
 StrPath = str | os.PathLike[str]
 
+LFS_POINTER = b"version https://git-lfs"
 _CAPTURE = "this is a packet capture; `tlsreplay import` turns it into transcripts"
 _WRONG_KINDS = (
     (rb"\xff\xfe\0\0|\0\0\xfe\xff", "the file is UTF-32; save it as UTF-8"),
     (rb"\xff\xfe|\xfe\xff|(?:[^\0]\0){4}|(?:\0[^\0]){4}", "the file is UTF-16; save it as UTF-8"),
-    (rb"version https://git-lfs", "this is a Git LFS pointer, not the file; run `git lfs pull`"),
+    (LFS_POINTER, "this is a Git LFS pointer, not the file; run `git lfs pull`"),
     (rb"\xd4\xc3\xb2\xa1|\x4d\x3c\xb2\xa1|\xa1\xb2\xc3\xd4|\xa1\xb2\x3c\x4d", _CAPTURE),
     (rb"\n\r\r\n.{4}(?:\x4d\x3c\x2b\x1a|\x1a\x2b\x3c\x4d)", _CAPTURE),
     (rb"\x1f\x8b", "the file is gzipped; unpack it, or if it is a capture run `tlsreplay import`"),
@@ -54,13 +55,16 @@ def normalised(data: bytes, path: str | None) -> bytes:
     return data
 
 
+def visible(raw: bytes) -> str:
+    line = raw.decode("utf-8", "replace").strip()
+    return line if line.isprintable() else re.sub(_INVISIBLE, "", line).strip()
+
+
 def checked_line(raw: bytes, path: str | None, number: int) -> str:
     """One line without its surrounding space."""
     if len(raw) > limits.LINE_BYTES:
         raise FormatError(f"the line is over the limit of {limits.LINE_BYTES} bytes", path, number)
-    line = raw.decode("utf-8", "replace").strip()
-    if not line.isprintable():
-        line = re.sub(_INVISIBLE, "", line).strip()
+    line = visible(raw)
     if line[:8].rstrip() in ("<<<<<<<", ">>>>>>>"):
         raise FormatError(CONFLICT, path, number)
     return line

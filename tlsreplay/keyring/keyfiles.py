@@ -10,12 +10,18 @@ from cryptography.exceptions import InternalError, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import load_der_private_key
 
 from tlsreplay import limits
+from tlsreplay.crypto import rawrsa
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.text import StrPath, read_file
 
 # Go labels its PEM blocks TESTING KEY, to keep them from secret scanners.
 _PEM = re.compile(rb"-----BEGIN [A-Z ]*(?:PRIVATE|TESTING) KEY-----([\w\s+/=]*)-----END")
 _GO_HEX = re.compile(rb'fromHex\(\s*"((?:[0-9a-fA-F]{2})+)"')
+# Up to Go 1.12.
+_GO_NUMBERS = re.compile(
+    rb'N:\s*bigFromString\("(\d{1,4000})"\),\s*E:\s*(\d{1,9}),[\s},]*'
+    rb'D:\s*bigFromString\("(\d{1,4000})"\),\s*Primes:[^(]{1,80}\("([1-9]\d{0,3999})"'
+)
 
 
 def read_private_keys(path: StrPath) -> list[Any]:
@@ -48,4 +54,8 @@ def _keys_in(content: bytes) -> list[Any]:
         with suppress(ValueError, TypeError, UnsupportedAlgorithm, InternalError):
             # Validation costs 40 ms a key, and a key is only used if a public value proves it.
             keys.append(load_der_private_key(der, None, unsafe_skip_rsa_key_validation=True))
+    for numbers in _GO_NUMBERS.findall(content):
+        n, e, d, p = map(int, numbers)
+        with suppress(ValueError, ZeroDivisionError):
+            keys.append(rawrsa.private_key(p, n // p, d, e))
     return [key for key in keys if getattr(key, "key_size", 0) <= limits.RSA_BITS]

@@ -39,12 +39,13 @@ class CaseInterrupted(KeyboardInterrupt):
         self.details = details
 
 
-class _Recorded(NamedTuple):
+class Recorded(NamedTuple):
     analysis: Analysis
     sessions: list[Session]
+    notes: list[str]
 
 
-def record(case: Case, folder: str) -> Analysis:
+def record(case: Case, folder: str) -> Recorded:
     """The conversation, if it went as the case expects.
 
     The cases that it resumes are run again first, so that any case can be run alone.
@@ -57,7 +58,7 @@ def record(case: Case, folder: str) -> Analysis:
             except CaseFailed as failure:
                 reason = f"{earlier.file}, which it resumes: {failure}"
                 raise CaseFailed(reason, failure.details) from None
-        return _CaseRun(case, folder, scratch, sessions).run().analysis
+        return _CaseRun(case, folder, scratch, sessions).run()
 
 
 class _CaseRun:
@@ -79,7 +80,7 @@ class _CaseRun:
         role.sessions.add(sessions)
         return role
 
-    def run(self) -> _Recorded:
+    def run(self) -> Recorded:
         with self.stack:
             try:
                 analysis = self._judged(self._converse())
@@ -90,7 +91,12 @@ class _CaseRun:
                     peer.settle(failed=True)
                 details = error.details if isinstance(error, CaseFailed) else ()
                 raise CaseFailed(str(error), [*details, *self._output()]) from None
-        return _Recorded(analysis, [s for role in self.roles.values() for s in role.sessions.all()])
+            # A client that takes part in a refusal has every reason to complain.
+            clients = (peer for peer in self.peers if peer.side == CLIENT)
+            completed = analysis.report.outcome == "completed"
+            notes = [line for peer in clients if completed for line in peer.complaint]
+        sessions = [session for role in self.roles.values() for session in role.sessions.all()]
+        return Recorded(analysis, sessions, notes)
 
     def _output(self) -> list[str]:
         return [line for peer in self.peers for line in peer.output]

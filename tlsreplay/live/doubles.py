@@ -6,10 +6,11 @@ import socket
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self, Unpack, cast
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol, Self, Unpack, cast
 
 from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
+from tlsreplay.arguments import listed
 from tlsreplay.endpoint.faults import Hook, check_together, name_of, never_applied
 from tlsreplay.endpoint.profile import Options, make_profile
 from tlsreplay.endpoint.result import Result
@@ -66,9 +67,9 @@ class Connection(Protocol):
 def make_role(
     side: Side, source: Transcript | StrPath | None, **settings: Unpack[Settings]
 ) -> Role:
-    faults, data = _listed(settings.pop("faults", ())), settings.pop("data", "recorded")
+    faults, data = listed(settings.pop("faults", ())), settings.pop("data", "recorded")
     exact, psks = settings.pop("exact", False), dict(settings.pop("psks", {}) or {})
-    keys, keylogs = _listed(settings.pop("keys", ())), _listed(settings.pop("keylogs", ()))
+    keys, keylogs = listed(settings.pop("keys", ())), listed(settings.pop("keylogs", ()))
     if data not in ("recorded", "echo", "any"):
         raise UsageError(f"data is one of recorded, echo, any, not {data!r}")
     recording: Analysis | None = None
@@ -81,12 +82,6 @@ def make_role(
     role = Role(side, profile, recording, data=data, faults=faults, exact=exact, psks=psks)
     check_together(role.faults)
     return role
-
-
-def _listed(given: Any) -> list[Any]:
-    """One value stands for a list of one."""
-    alone = isinstance(given, str | os.PathLike) or callable(given)
-    return [given] if alone else list(given or ())
 
 
 class _Double:

@@ -97,6 +97,12 @@ class External:
             self._process.wait(seconds)
 
     @property
+    def complaint(self) -> list[str]:
+        """Its status and output, if it has exited with an error."""
+        code = self._process.poll()
+        return [f"the {self.side} exited with status {code}", *self.output] if code else []
+
+    @property
     def output(self) -> list[str]:
         """The last of what it has printed, under a heading."""
         size = os.fstat(self._output.fileno()).st_size

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from typing import Any, NamedTuple, NoReturn
 
+from tlsreplay.arguments import listed
 from tlsreplay.endpoint.faults import parse_fault
 from tlsreplay.endpoint.profile import Options, make_profile
 from tlsreplay.errors import FormatError, UsageError
@@ -147,7 +148,7 @@ def parse_manifest(data: bytes, path: str) -> Manifest:
         place = _Place(path, lines, span, f"case {table.get('file') or index + 1}: ")
         case = _case(table, cases, place)
         cases[case.file] = case
-    return Manifest(os.path.dirname(path), list(cases.values()), _listed(document, "exclude"))
+    return Manifest(os.path.dirname(path), list(cases.values()), listed(document.get("exclude")))
 
 
 class _Place(NamedTuple):
@@ -178,11 +179,6 @@ class _Place(NamedTuple):
                 self.fail(f"{name} must be {types[key].name}, not {value!r:.60}", *within, key)
 
 
-def _listed(table: Table, key: str) -> list[str]:
-    value = table.get(key, [])
-    return [value] if isinstance(value, str) else value
-
-
 def _case(table: Table, earlier: Mapping[str, Case], place: _Place) -> Case:
     place.check(table, _CASE_KEYS)
     if "file" not in table:
@@ -194,6 +190,10 @@ def _case(table: Table, earlier: Mapping[str, Case], place: _Place) -> Case:
         place.fail("file must name a transcript, not a key log or a manifest", "file")
     if file in earlier:
         place.fail("an earlier case has the same file", "file")
+    for side in SIDES:
+        played = table.get(side, {}).get("transcript")
+        if isinstance(played, str) and os.path.normpath(played) == file:
+            place.fail("it plays its own file, which would change in every run", side, "transcript")
     resume = earlier.get(os.path.normpath(table.get("resume", "")))
     if "resume" in table and not resume:
         place.fail(f"resume names {table['resume']!r}, which is no earlier case's file", "resume")
@@ -223,14 +223,14 @@ def _side(side: Side, table: Table, place: _Place) -> Table:
     for key in table.keys() & {"transcript", "cert", "cert_key"}:
         settings[key] = os.path.join(folder, table[key])
     for key in table.keys() & {"keys", "keylogs"}:
-        settings[key] = [os.path.join(folder, name) for name in _listed(table, key)]
+        settings[key] = [os.path.join(folder, name) for name in listed(table.get(key))]
     for key in table:
         try:
             _check_value(side, table, key)
         except UsageError as error:
             place.fail(f"{side}.{key}: {error}", side, key)
     if "psks" in table:
-        settings["psks"] = dict(map(parse_psk, _listed(table, "psks")))
+        settings["psks"] = dict(map(parse_psk, listed(table.get("psks"))))
     return settings
 
 
@@ -240,8 +240,8 @@ def _check_value(side: Side, table: Table, key: str) -> None:
         option: Any = {key: table[key]}
         make_profile(side, **option)
     elif key == "faults":
-        for spec in _listed(table, key):
+        for spec in listed(table.get(key)):
             parse_fault(spec, side)
     elif key == "psks":
-        for text in _listed(table, key):
+        for text in listed(table.get(key)):
             parse_psk(text)

@@ -14,10 +14,14 @@ from tlsreplay.endpoint.role import Role
 from tlsreplay.sides import CLIENT, SERVER, peer_of
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
+from tlsreplay.wire.codec import prefixed
 from tlsreplay.wire.registry import TLS10, TLS12
 
 if TYPE_CHECKING:
     import ssl
+
+_RSA_ALGORITHM = bytes.fromhex("300d06092a864886f70d0101010500")
+_PSS_ALGORITHM = bytes.fromhex("300b06092a864886f70d01010a")
 
 
 def ca_pem(role: Role) -> str:
@@ -35,9 +39,10 @@ def chain_pem(identity: Identity) -> str:
 def key_pem(identity: Identity) -> str:
     from cryptography.hazmat.primitives import serialization as s  # slow to import
 
-    return str(
-        identity.key.private_bytes(s.Encoding.PEM, s.PrivateFormat.PKCS8, s.NoEncryption()), "ascii"
-    )
+    der = identity.key.private_bytes(s.Encoding.DER, s.PrivateFormat.PKCS8, s.NoEncryption())
+    if identity.public.kind == "RSA-PSS":  # cryptography labels it as plain RSA
+        der = b"\x30\x82" + prefixed(2, der[4:].replace(_RSA_ALGORITHM, _PSS_ALGORITHM, 1))
+    return pem("PRIVATE KEY", der)
 
 
 def valid_hostname(role: Role) -> str:

@@ -50,7 +50,8 @@ def lacks_secrets(report: Report) -> bool:
 def _analyse(transcript: Transcript, logs: list[_Log], keyring: Source) -> Analysis:
     logged = [entry for log in logs for entry in log.entries]
     opened = analyse(transcript, Keyring(KeyLog(logged), keyring))
-    own = KeyLogIndex(logged).own_lines(opened, shared=False)
+    # What our own side derived stands even where a bad record seems to contradict it.
+    own = dict.fromkeys([*transcript.keylog, *KeyLogIndex(logged).own_lines(opened, shared=False)])
     return analyse(Transcript(transcript.flows, own), keyring)
 
 

@@ -34,13 +34,13 @@ def _matches(file: str, patterns: Sequence[str]) -> bool:
 def regenerate(manifest: Manifest, case: Case, check: bool) -> Outcome:
     path = os.path.join(manifest.folder, case.file)
     try:
-        new = record(case, manifest.folder)
+        new, _, notes = record(case, manifest.folder)
         exists = os.path.exists(path)
         changes, unchecked = _compare(case, path, new) if exists else ([], [])
         if exists and not changes:
-            return Outcome("unchanged", unchecked)
+            return Outcome("unchanged", unchecked + notes)
         if check:
-            return Outcome("stale" if exists else "missing", changes)
+            return Outcome("stale" if exists else "missing", changes + notes)
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         dump(new.transcript, path)
     except CaseFailed as failure:
@@ -50,7 +50,7 @@ def regenerate(manifest: Manifest, case: Case, check: bool) -> Outcome:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return Outcome("failed", [f"{place}{error.strerror or error}"])
-    return Outcome("updated" if exists else "created", changes)
+    return Outcome("updated" if exists else "created", changes + notes)
 
 
 def _compare(case: Case, path: str, new: Analysis) -> tuple[list[str], list[str]]:

@@ -38,8 +38,8 @@ def format_address(address: Address) -> str:
 
 
 def checked_timeout(seconds: float) -> float:
-    if not 0 < seconds <= _LONGEST_TIMEOUT:
-        raise UsageError(f"a timeout is over 0 and at most {_LONGEST_TIMEOUT} s, not {seconds:g}")
+    if not (isinstance(seconds, int | float) and 0 < seconds <= _LONGEST_TIMEOUT):
+        raise UsageError(f"a timeout is over 0 and at most {_LONGEST_TIMEOUT} s, not {seconds!r}")
     return seconds
 
 

@@ -239,8 +239,9 @@ class Conversation:
         if isinstance(message, m.Certificate):  # RFC 8446 §4.4.1 and §4.6.2
             self._base_transcript = self._base_transcript or bytes(h.transcript)
             h.transcript = bytearray(self._base_transcript)
-            if self.requests:
-                context = message.certificate_request_context
+            h.said.pop((SERVER, m.CertificateRequest), None)
+            context = message.certificate_request_context
+            if context in self.requests or (self.requests and SERVER not in h.hidden):
                 request = self.requests.pop(context, None) or self.requests.popitem()[1]
                 h.add(SERVER, request, request.encode())
             self.cursor = order.Cursor(order.CLIENT_AUTHENTICATION, h)

@@ -35,6 +35,10 @@ class Handshake:
         self.hidden: set[Side] = set()  # who has sent something that could not be read
         self.hash_is_whole = True  # no handshake message can be missing from `transcript`
 
+    def may_hide_offer_to(self, sender: Side) -> bool:
+        """Whether what a side's certificate answers may be in a record that was not read."""
+        return sender == CLIENT and SERVER in self.hidden and not self.request
+
     def lose_track_of(self, sender: Side) -> None:
         """Some of a sender's bytes were not read, and may have been handshake messages."""
         self.hidden.add(sender)

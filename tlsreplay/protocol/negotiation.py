@@ -52,7 +52,7 @@ def _encrypted_extensions(h: Handshake, sender: Side, message: m.EncryptedExtens
 
 def _certificate(h: Handshake, sender: Side, message: m.Certificate) -> Problems:
     asked = _requests_to(h, sender)
-    if h.is_tls13:  # RFC 8446 §4.4.2
+    if h.is_tls13 and not h.may_hide_offer_to(sender):  # RFC 8446 §4.4.2
         if message.certificate_request_context != getattr(
             asked, "certificate_request_context", b""
         ):
@@ -88,7 +88,8 @@ def compressed_certificate(
     offered = tuple(
         code for each in asked if h.is_tls13 for code in each.get(ext.COMPRESS_CERTIFICATE) or ()
     )
-    yield from not_offered("algorithm", CERTIFICATE_COMPRESSION, message.algorithm, offered)
+    if sender == SERVER or SERVER not in h.hidden:
+        yield from not_offered("algorithm", CERTIFICATE_COMPRESSION, message.algorithm, offered)
 
 
 def _server_key_exchange(h: Handshake, sender: Side, message: m.ServerKeyExchange) -> Problems:
@@ -134,7 +135,7 @@ def _signed(
         if key and key.kind not in ("RSA", "ECDSA"):
             yield illegal("signature", f"{key.kind} cannot sign in {VERSIONS.name(h.version)}")
         return
-    if h.get(SERVER, m.Certificate) or not h.hidden:  # else the offer may be hidden
+    if not h.may_hide_offer_to(sender):
         yield from not_offered("algorithm", SIGNATURE_SCHEMES, code, h.offered_schemes(sender))
     if scheme := scheme_of(code):
         if h.is_tls13 and not scheme.allowed_in_tls13:

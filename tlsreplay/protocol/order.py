@@ -52,7 +52,7 @@ def _server_key_exchange(h: Handshake) -> Need:
 
 def _client_certificate(h: Handshake) -> Need:
     if not h.request:
-        return "absent"
+        return "optional" if h.may_hide_offer_to(CLIENT) else "absent"
     return "optional" if h.version == SSL3 else "required"  # SSLv3 may send an alert instead
 
 

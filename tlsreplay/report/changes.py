@@ -8,7 +8,7 @@ from tlsreplay.report.terminal import paint, safe
 from tlsreplay.report.verdicts import counted
 
 _NAMED_FILES = 2
-_ADVICE = "give the secrets with --key or --keylog"
+_ADVICE = "`tlsreplay verify` says what is missing"
 
 
 def file_lines(review: Review) -> Iterator[str]:
@@ -29,7 +29,7 @@ def folder_lines(review: Review, every_path: bool) -> Iterator[str]:
     same = len(review.names) - len(differing | unknown)
     tally = f"{len(differing)} different, {same} the same, {len(unknown - differing)} undecided"
     yield f"{counted(len(review.names), 'transcript')}: {tally}" + (
-        f"; to compare all of {len(unknown)}, {_ADVICE}" if unknown else ""
+        f"; for {len(unknown)} not wholly compared, {_ADVICE}" if unknown else ""
     )
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 
-from tlsreplay.analysis.outline import outline
+from tlsreplay.analysis.outline import outline, verdict_of
 from tlsreplay.analysis.verify import Report
 from tlsreplay.analysis.view import Field, quoted
 from tlsreplay.report.terminal import safe
@@ -18,7 +18,7 @@ def stable_text(report: Report) -> str:
 
 
 def _lines(report: Report) -> Iterator[str]:
-    yield f"verdict: {report.status}"
+    yield f"verdict: {verdict_of(report)}"
     if report.status == "unreadable":
         yield f"reason: {report.findings[0].message}"
         return
