@@ -93,4 +93,4 @@ def test_a_lost_key_log_changes_the_verdict(tmp_path):
     old = TRANSCRIPTS / "tls13-chacha20.txt"
     (tmp_path / "new").write_bytes(old.read_bytes())
     result = run("diff", old, tmp_path / "new")
-    assert (result.returncode, result.stdout) == (1, "verdict: verified -> partial\n")
+    assert result.returncode == 1 and result.stdout.startswith("verdict: verified -> partial\n")

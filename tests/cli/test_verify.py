@@ -278,3 +278,18 @@ def test_git_lfs_pointers_in_a_folder_are_named(tmp_path):
 def test_an_extra_argument_stays_text():
     result = run("show", "a", "x\x1b[31m\n::error::y")
     assert result.returncode == 2 and "\x1b" not in result.stderr and "\n::" not in result.stderr
+
+
+def test_replay_reads_a_pipe_once():
+    golden = TRANSCRIPTS / "tls13-chacha20.txt"
+    result = run("replay", "/dev/stdin", "--keylog", f"{golden}.keylog", input=golden.read_text())
+    assert result.returncode == 0, result.stdout
+
+
+def test_the_key_log_of_another_connection_is_named(tmp_path):
+    golden, other = (tlsreplay.load(TRANSCRIPTS / f"tls13-{n}.txt") for n in ("chacha20", "x448"))
+    tlsreplay.dump(tlsreplay.Transcript(golden.flows, other.keylog), tmp_path / "flow.txt")
+    result = run("verify", tmp_path / "flow.txt")
+    assert result.returncode == 3 and "has no line for the client random" in result.stdout
+    lines = (TRANSCRIPTS / "tls13-chacha20.txt.keylog").read_text()
+    assert run("verify", tmp_path / "flow.txt", "--keylog", "-", input=lines).returncode == 0

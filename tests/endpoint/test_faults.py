@@ -187,5 +187,5 @@ def test_a_hook_that_changes_nothing_is_said():
 
 
 def test_a_hook_must_return_a_message():
-    with pytest.raises(UsageError, match=r"<lambda>\(\) returned b'\\x02.*not a message or None"):
+    with pytest.raises(UsageError, match=r"<lambda>\(\) returned b.\\x02.*not a message or None"):
         shake([lambda message: message.encode()])

@@ -1,5 +1,6 @@
 """Every way in which a secret reaches `verify`."""
 
+import io
 import itertools
 import os
 
@@ -11,6 +12,7 @@ import tlsreplay
 from tests.forger import SSL3, TLS12, TLS13, C, Forger, S, identity, u16, vec
 from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.verify import make_keyring
+from tlsreplay.keyring import chacha8rand
 from tlsreplay.keyring.keyfiles import read_private_keys
 
 KEY = identity("rsa")[0]
@@ -176,3 +178,11 @@ def test_a_go_source_that_gives_its_key_as_numbers(tmp_path):
     )
     (key,) = read_private_keys(tmp_path / "old_test.go")
     assert key.decrypt(ENCRYPTED, padding.PKCS1v15()) == PREMASTER
+
+
+@pytest.mark.parametrize("sentinel", [b"", b"DOWNGRD\1"])
+def test_a_seeded_go_server_reads_its_key_straight_after_its_random(sentinel):
+    read = io.BytesIO(chacha8rand.stream(200)[64:]).read
+    random, key = read(32 - len(sentinel)) + sentinel, read(32)
+    lie = {"random": random, "before": lambda forger: forger.private.update({S: key})}
+    assert Forger(TLS12, {"server ServerHello": lie}).verify(keylog=False).status == "verified"

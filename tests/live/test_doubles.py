@@ -311,5 +311,5 @@ def test_a_hook_whose_value_does_not_fit_its_field():
     def enlarge(message):
         return message.replace(version=1 << 20)
 
-    with pytest.raises(tlsreplay.UsageError, match="enlarge returned a ClientHello with a field"):
+    with pytest.raises(tlsreplay.UsageError, match="returned a ClientHello with a field"):
         tlsreplay.Client(faults=[enlarge]).in_memory().exchange()

@@ -1,7 +1,6 @@
 """Many transcripts in one run, where any may resume a session that another issued."""
 
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -9,10 +8,10 @@ from typing import NamedTuple
 
 from tlsreplay.analysis.verify import Analysis, Report, analyse, unreadable
 from tlsreplay.errors import FormatError
-from tlsreplay.formats.folders import STDIN, is_transcript
+from tlsreplay.formats.folders import is_transcript
 from tlsreplay.formats.parser import parse
 from tlsreplay.formats.store import load
-from tlsreplay.formats.text import read_bounded
+from tlsreplay.formats.text import STDIN, read_input
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.keyring import Keyring, Session, Source
 from tlsreplay.keyring.sources import Sessions
@@ -28,12 +27,17 @@ class _Result(NamedTuple):
 
 
 @cache
-def _standard_input() -> Transcript:
-    return parse(read_bounded(sys.stdin.buffer, STDIN), STDIN)
+def _read_once(path: str) -> Transcript:
+    return parse(read_input(path), path)
 
 
 def open_transcript(path: str) -> Transcript:
-    return _standard_input() if path == STDIN else load(path)
+    """A pipe is kept, since a run may ask for a transcript again."""
+    return load(path) if _is_file(path) else _read_once(path)
+
+
+def _is_file(path: str) -> bool:
+    return path != STDIN and os.path.isfile(path)
 
 
 class Batch:
@@ -59,7 +63,7 @@ class Batch:
     def analyse_among_siblings(self, path: str) -> Analysis:
         """One transcript; if it resumes an unknown session, its folder is searched for that."""
         analysis = self.analyse(path)
-        if analysis.report.status != "partial" or path == STDIN:
+        if analysis.report.status != "partial" or not _is_file(path):
             return analysis
         if not analysis.conversation.keys.wanted:
             return analysis
@@ -92,7 +96,7 @@ def _mapper(
     if jobs is None:
         jobs = min(os.cpu_count() or 1, len(paths) // (_FILES_WORTH_WORKERS // 2))
     jobs = min(jobs, len(paths))
-    if jobs < 2 or STDIN in paths or not hasattr(os, "fork"):
+    if jobs < 2 or not all(map(_is_file, paths)) or not hasattr(os, "fork"):
         yield lambda paths: map(batch._run, paths)
         return
     import multiprocessing

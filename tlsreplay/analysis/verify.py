@@ -15,7 +15,7 @@ from tlsreplay.keyring.gorandom import SeededRandom, ZeroRandom
 from tlsreplay.keyring.keyring import Keyring, Session, Source
 from tlsreplay.keyring.sources import KeyLog, PrivateKeys, Sessions
 from tlsreplay.protocol.conversation import Conversation
-from tlsreplay.sides import SERVER, SIDES, Side
+from tlsreplay.sides import CLIENT, SERVER, SIDES, Side
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import CIPHER_SUITES, VERSIONS
 
@@ -87,6 +87,7 @@ def analyse(transcript: Transcript, keyring: Source | None = None) -> Analysis:
         )
     findings = verdict.findings(conversation, entries, unfinished)
     findings += (Finding("note", line, None, text) for line, text in transcript.notes)
+    findings += _about_keylog(transcript, conversation, findings)
     findings.sort(key=lambda found: ("error", "unchecked", "note").index(found.level))
     levels = {found.level for found in findings}
     sizes = dict.fromkeys(SIDES, 0)
@@ -112,6 +113,18 @@ def analyse(transcript: Transcript, keyring: Source | None = None) -> Analysis:
     return Analysis(transcript, conversation, report)
 
 
+def _about_keylog(
+    transcript: Transcript, conversation: Conversation, findings: list[Finding]
+) -> list[Finding]:
+    hello = conversation.first.get(CLIENT, m.ClientHello)
+    if not (hello and transcript.keylog and any(found.level == "unchecked" for found in findings)):
+        return []
+    if any(entry.client_random == hello.random for entry in transcript.keylog):
+        return []
+    text = f"the key log beside the file has no line for the client random {hello.random.hex()}"
+    return [Finding("note", None, None, text)]
+
+
 def unreadable(error: FormatError | OSError, path: str | None = None) -> Report:
     if isinstance(error, OSError):
         error = FormatError(f"cannot be read: {error.strerror}", error.filename)
@@ -129,7 +142,7 @@ def verify(
     keys: StrPath | Iterable[StrPath] = (),
     keylogs: StrPath | Iterable[StrPath] = (),
     psks: Mapping[str, bytes] | None = None,
-    issuers: Iterable[Transcript] = (),
+    issuers: Transcript | Iterable[Transcript] = (),
 ) -> Report:
     """Decrypt a transcript and check every MAC, signature, Finished and rule.
 
@@ -140,6 +153,6 @@ def verify(
         raise TypeError("verify takes a Transcript, such as tlsreplay.load(path)")
     sessions = Sessions()
     keyring = Keyring(make_keyring(listed(keys), listed(keylogs), psks), sessions)
-    for issuer in issuers:
+    for issuer in listed(issuers):
         sessions.add(analyse(issuer, keyring).conversation.sessions())
     return analyse(transcript, keyring).report

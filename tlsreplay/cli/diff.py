@@ -28,7 +28,7 @@ def command(
     OLD and NEW are two transcripts, or two folders of them.
     """
     from tlsreplay.analysis.review import review_files, review_folders
-    from tlsreplay.formats.folders import STDIN
+    from tlsreplay.formats.text import STDIN
     from tlsreplay.report import changes
 
     for path in {old, new} - {STDIN}:

@@ -80,7 +80,8 @@ def reading_options(command: Command) -> Command:
     @functools.wraps(command)
     def wrapper(**given: Any) -> int:
         reading = Reading(*(given.pop(name) for name in Reading._fields))
-        return command(reading=reading, **given)
+        keylogs = tuple("/dev/stdin" if path == "-" else path for path in reading.keylogs)
+        return command(reading=reading._replace(keylogs=keylogs), **given)
 
     many = functools.partial(click.option, multiple=True)
     return with_options(

@@ -5,6 +5,7 @@ import click
 
 from tlsreplay.cli.options import Reading, exit_code, reading_options
 from tlsreplay.errors import FormatError, UsageError
+from tlsreplay.formats.text import STDIN, read_input
 from tlsreplay.sides import SIDES, Side
 
 if TYPE_CHECKING:
@@ -78,13 +79,6 @@ def command(
     return exit_code([report.status])
 
 
-def _read(path: str) -> bytes:
-    from tlsreplay.formats.folders import STDIN
-    from tlsreplay.formats.text import read_bounded, read_file
-
-    return read_bounded(sys.stdin.buffer, path) if path == STDIN else read_file(path)
-
-
 def _stable(path: str, reading: Reading) -> int:
     from tlsreplay.analysis.verify import analyse, unreadable
     from tlsreplay.formats.parser import parse
@@ -93,7 +87,7 @@ def _stable(path: str, reading: Reading) -> int:
     # Git passes a copy of an old version and the working file itself. To read the key log or the
     # siblings of only one would show changes that nobody made.
     try:
-        report = analyse(parse(_read(path)), reading.keyring()).report
+        report = analyse(parse(read_input(path)), reading.keyring()).report
     except FormatError as error:
         report = unreadable(error)
     click.echo(stable_text(report))
@@ -105,7 +99,7 @@ def _salvage(path: str, as_json: bool) -> int:
     from tlsreplay.formats.excerpt import find_runs
     from tlsreplay.report import excerpts
 
-    found = salvage(find_runs(_read(path), path))
+    found = salvage(find_runs(read_input(path), path))
     if not found:
         raise FormatError("no hex rows found, such as `00000000  16 03 01 00 f8`", path)
     click.echo(
@@ -115,7 +109,6 @@ def _salvage(path: str, as_json: bool) -> int:
 
 
 def _write_page(out: str, page: str) -> None:
-    from tlsreplay.formats.folders import STDIN
     from tlsreplay.formats.store import write_atomically
 
     if out == STDIN:

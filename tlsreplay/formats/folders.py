@@ -12,9 +12,8 @@ from tlsreplay import limits
 from tlsreplay.errors import FormatError
 from tlsreplay.formats.parser import parse
 from tlsreplay.formats.store import KEYLOG_SUFFIX
-from tlsreplay.formats.text import LFS_POINTER, read_file
+from tlsreplay.formats.text import LFS_POINTER, STDIN, read_file
 
-STDIN = "-"
 # A header must start or end its line: a README may well quote one in a sentence.
 _SIGN = rb"""(?imx)
     ^ [ \t]*+ >>> [ \t]*+ Flow [ \t]++ \d

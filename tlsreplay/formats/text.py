@@ -4,6 +4,7 @@ import codecs
 import io
 import os
 import re
+import sys
 from typing import BinaryIO
 
 from tlsreplay import limits
@@ -11,6 +12,7 @@ from tlsreplay.errors import FormatError
 
 StrPath = str | os.PathLike[str]
 
+STDIN = "-"
 LFS_POINTER = b"version https://git-lfs"
 _CAPTURE = "this is a packet capture; `tlsreplay import` turns it into transcripts"
 _WRONG_KINDS = (
@@ -39,6 +41,11 @@ def read_bounded(file: BinaryIO, path: str) -> bytes:
 def read_file(path: StrPath) -> bytes:
     with open(path, "rb") as file:
         return read_bounded(file, os.fspath(path))
+
+
+def read_input(path: str) -> bytes:
+    """A file that a command names, or its standard input."""
+    return read_bounded(sys.stdin.buffer, path) if path == STDIN else read_file(path)
 
 
 def normalised(data: bytes, path: str | None) -> bytes:

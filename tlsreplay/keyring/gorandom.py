@@ -73,7 +73,9 @@ class SeededRandom(ZeroRandom):
             return
         start = middle + 28
         stream = chacha8rand.stream(start + _KEYS_WITHIN + _WINDOW)
-        for offset in sorted(range(0, _KEYS_WITHIN, step), key=lambda at: at % 16 != 0):
+        # Go reads no bytes for a sentinel, so a key may start within the random. No KEM's does.
+        offsets = range(-8 if step == 1 else 0, _KEYS_WITHIN, step)
+        for offset in sorted(offsets, key=lambda at: at % 8 != 0):
             yield stream[start + offset : start + offset + _WINDOW]
 
 

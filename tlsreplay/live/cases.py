@@ -16,7 +16,7 @@ from tlsreplay.errors import Error
 from tlsreplay.keyring.keyring import Session
 from tlsreplay.live import peerfiles, recording, sockets
 from tlsreplay.live.doubles import make_role, play_client
-from tlsreplay.live.external import External, free_port, listener_for
+from tlsreplay.live.external import External, free_port
 from tlsreplay.live.manifest import Case
 from tlsreplay.live.peersecrets import with_secrets
 from tlsreplay.live.recording import Take
@@ -148,7 +148,7 @@ class _CaseRun:
         if dial and not case.is_external(CLIENT):
             return Take.of(play_client(client, dial, timeout))
         upstream = self.stack.enter_context(dial()) if dial else None
-        with listener_for(case.seed) as listener:
+        with sockets.listen((sockets.LOOPBACK, 0)) as listener:
             peer = self._start(case, CLIENT, listener.getsockname()[1])
             sock = peer.accept(listener, timeout)
         if upstream:

@@ -11,14 +11,12 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from typing import IO
 
-from tlsreplay.endpoint.seeds import derive
-from tlsreplay.errors import Error, UsageError
+from tlsreplay.errors import Error
 from tlsreplay.live import sockets
 from tlsreplay.sides import CLIENT, Side
 
 _POLL = 0.01
 _OUTPUT_BYTES = 4000
-_STEADY_PORTS = range(25000, 32000)  # below those that systems hand out by themselves
 _EXIT_SECONDS = 5.0
 _SERVER_SETTLE_SECONDS = 0.3
 # It kills its process group once its input ends, which is so even if we are killed outright.
@@ -28,15 +26,6 @@ _GUARD = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
 def free_port() -> int:
     with sockets.listen((sockets.LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
-
-
-def listener_for(seed: str) -> socket.socket:
-    """On the same port in every run if that is free, since a client may name it, as in Host."""
-    port = _STEADY_PORTS[int.from_bytes(derive(seed, "port", 4)) % len(_STEADY_PORTS)]
-    try:
-        return sockets.listen((sockets.LOOPBACK, port))
-    except UsageError:
-        return sockets.listen((sockets.LOOPBACK, 0))
 
 
 class External:

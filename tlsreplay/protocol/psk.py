@@ -9,7 +9,7 @@ from tlsreplay.keyring.keyring import Candidate
 from tlsreplay.protocol.handshake import Handshake
 from tlsreplay.protocol.problems import Problem, forged, illegal, note
 from tlsreplay.protocol.schedule import Keys
-from tlsreplay.protocol.secrets import Epoch, Secret
+from tlsreplay.protocol.secrets import KEYLOG_ADVICE, Epoch, Secret
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS13
@@ -105,7 +105,7 @@ def traffic_secret(h: Handshake, keys: Keys, label: str, derived: list[Candidate
         if hello.has("encrypted_client_hello"):  # Go logs by the inner hello's random
             yield from keys.keyring.logged(label, None)
 
-    advice = "pass a key log with --keylog, or put one beside the file as NAME.keylog"
+    advice = KEYLOG_ADVICE
     if hello.has("pre_shared_key") and (h.resumed or not h.version):
         advice += ", or verify the transcript that issued this ticket in the same run"
         advice += ", or pass an external PSK with --psk IDENTITY:HEX"

@@ -210,6 +210,7 @@ class Receiver:
         if h.is_tls13 or record.content_type != APPLICATION_DATA:
             h.lose_track_of(self.sender)
         if h.is_tls13 and record.content_type != APPLICATION_DATA:
+            epoch.abandon()
             return [unexpected("is not encrypted, though the handshake keys are in place"), _UNREAD]
         problem = epoch.give_up(record)
         if problem.is_fault and due and due.sender == self.sender:

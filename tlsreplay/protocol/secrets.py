@@ -10,6 +10,8 @@ from tlsreplay.keyring.keyring import Candidate
 from tlsreplay.protocol.problems import Problem, forged, unchecked
 from tlsreplay.wire.records import Record
 
+KEYLOG_ADVICE = "pass a key log with --keylog, or put one beside the file as NAME.keylog"
+
 Pins = dict[tuple[int, str], Candidate]  # by handshake number and label
 
 
@@ -94,6 +96,10 @@ class Epoch:
                 self.secret.proven, self.protection = candidate, protection
                 return plain
         return None
+
+    def abandon(self) -> None:
+        """After a record that may or may not have used up a sequence number."""
+        self.protection, self._hopeless = None, True
 
     def give_up(self, record: Record) -> Problem:
         """Say why a record did not open. A trusted secret may still open those after it."""

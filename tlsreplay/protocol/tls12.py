@@ -15,7 +15,7 @@ from tlsreplay.protocol import order
 from tlsreplay.protocol.handshake import Handshake
 from tlsreplay.protocol.problems import Problem, illegal, unchecked
 from tlsreplay.protocol.schedule import Keys, Schedule, Signed
-from tlsreplay.protocol.secrets import Epoch, UnsupportedEpoch
+from tlsreplay.protocol.secrets import KEYLOG_ADVICE, Epoch, UnsupportedEpoch
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -72,7 +72,7 @@ class Tls12Schedule(Schedule):
         return order.RESUMED if self.h.resumed else order.FULL
 
     def _advice(self) -> str:
-        ways = ["pass a key log with --keylog, or put one beside the file as NAME.keylog"]
+        ways = [KEYLOG_ADVICE]
         if self.h.resumed:
             ways.append("or verify the transcript that issued this session in the same run")
         elif self.suite.psk:
