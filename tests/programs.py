@@ -1,4 +1,4 @@
-"""Child processes that a test talks to, and files for OpenSSL."""
+"""Child processes that a test talks to."""
 
 import os
 import select
@@ -10,9 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 from click.testing import CliRunner
-from cryptography.hazmat.primitives import serialization
 
-from tests.ssl_recordings import IDENTITY
 from tests.support import COMMAND, program
 from tlsreplay.cli import cli
 
@@ -72,16 +70,6 @@ def s_server(*flags):
     """OpenSSL's server, and its HOST:PORT."""
     with started(program("openssl"), "s_server", "-accept", "127.0.0.1:0", *flags) as child:
         yield child, f"127.0.0.1:{port_after(child, 'ACCEPT ')}"
-
-
-def server_pem(folder):
-    """One file with a certificate for localhost and its key."""
-    key, certificate = IDENTITY
-    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    path = folder / "server.pem"
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
-    path.write_bytes(certificate.public_bytes(pem) + private)
-    return path
 
 
 def unused_port():

@@ -1,89 +1,76 @@
 """Recordings of Python's `ssl` talking to itself in memory, and hellos made by hand."""
 
 import contextlib
-import datetime
 import ssl
 import tempfile
 from pathlib import Path
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
 import tlsreplay
+from tests.identities import IDENTITY, server_pem
 from tlsreplay.formats.keylog import read_keylog
+from tlsreplay.sides import SIDES, peer_of
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.records import Record
 
 VERSIONS = {"1.2": ssl.TLSVersion.TLSv1_2, "1.3": ssl.TLSVersion.TLSv1_3}
 
 
-def identity(name="localhost", organisation="Example", curve=ec.SECP256R1):
-    """A new key and its self-signed certificate."""
-    key = ec.generate_private_key(curve())
-    subject = x509.Name(
-        [
-            x509.NameAttribute(x509.NameOID.ORGANIZATION_NAME, organisation),
-            x509.NameAttribute(x509.NameOID.COMMON_NAME, name),
-        ]
-    )
-    dates = datetime.datetime(2020, 1, 1), datetime.datetime(2060, 1, 1)
-    serial = x509.random_serial_number()
-    builder = x509.CertificateBuilder(subject, subject, key.public_key(), serial, *dates)
-    names = x509.SubjectAlternativeName([x509.DNSName("localhost")])
-    return key, builder.add_extension(names, False).sign(key, hashes.SHA256())
+class Peers:
+    """The same two contexts for any number of connections. Their files are in `folder`."""
 
+    def __init__(self, folder, version=ssl.TLSVersion.TLSv1_3, who=IDENTITY, ciphers=None):
+        self.pem, self.keylog = (
+            server_pem(folder, who, version.name),
+            folder / f"{version.name}.log",
+        )
+        self.client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self.client.check_hostname, self.client.verify_mode = False, ssl.CERT_NONE
+        self.client.maximum_version, self.client.keylog_filename = version, self.keylog
+        self.server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.server.load_cert_chain(self.pem)
+        if ciphers:
+            self.client.set_ciphers(ciphers)
+            self.server.set_ciphers(ciphers)
+        self.session = None
 
-def der(certificate):
-    return certificate.public_bytes(serialization.Encoding.DER)
+    def talk(
+        self, name="example.com", reply=b"pong" * 500, prelude=(), resume=False, writes=(b"ping",)
+    ):
+        """The client sends each of `writes`, the server answers, and both close."""
+        inbox, outbox = {side: ssl.MemoryBIO() for side in SIDES}, ssl.MemoryBIO()
+        session = self.session if resume else None
+        sides = {
+            "client": self.client.wrap_bio(inbox["client"], outbox, False, name, session),
+            "server": self.server.wrap_bio(inbox["server"], outbox, True),
+        }
+        chunks, logged = list(prelude), len(read_keylog(self.keylog))
 
+        def step(side, action, *arguments):
+            with contextlib.suppress(ssl.SSLWantReadError):
+                getattr(sides[side], action)(*arguments)
+            chunks.append((side, outbox.read()))
+            inbox[peer_of(side)].write(chunks[-1][1])
 
-IDENTITY = identity()
+        for side in SIDES * 3:
+            step(side, "do_handshake")
+        for side, texts in (("client", writes), ("server", [reply])):
+            for text in texts:
+                step(side, "write", text)
+            while inbox[peer_of(side)].pending:
+                step(peer_of(side), "read", 1 << 16)
+        self.session = sides["client"].session
+        for side in SIDES * 2:
+            step(side, "unwrap")
+        return tlsreplay.Transcript.from_chunks(chunks, read_keylog(self.keylog)[logged:])
 
 
 def record(version="1.3", *, alpn=("h2",), sni="localhost", writes=(b"ping\n",), who=IDENTITY):
-    """The client sends each of `writes`, the server answers, and both close."""
+    """One connection of new peers."""
     with tempfile.TemporaryDirectory() as folder:
-        pem, keylog = Path(folder, "server.pem"), Path(folder, "keylog")
-        encoding, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-        key = who[0].private_bytes(encoding, serialization.PrivateFormat.PKCS8, plain)
-        pem.write_bytes(key + who[1].public_bytes(encoding))
-        client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        client.check_hostname, client.verify_mode = False, ssl.CERT_NONE
-        client.maximum_version, client.keylog_filename = VERSIONS[version], keylog
-        client.set_alpn_protocols(alpn)
-        server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        server.load_cert_chain(pem)
-        server.set_alpn_protocols(["h2"])
-        chunks = _converse(client, server, sni, writes)
-        return tlsreplay.Transcript.from_chunks(chunks, read_keylog(keylog))
-
-
-def _converse(client_context, server_context, sni, writes):
-    inboxes = {"client": ssl.MemoryBIO(), "server": ssl.MemoryBIO()}
-    out, chunks = ssl.MemoryBIO(), []
-    peers = {
-        "client": client_context.wrap_bio(inboxes["client"], out, server_hostname=sni),
-        "server": server_context.wrap_bio(inboxes["server"], out, server_side=True),
-    }
-
-    def step(side, action, *arguments):
-        with contextlib.suppress(ssl.SSLWantReadError):
-            getattr(peers[side], action)(*arguments)
-        chunks.append((side, out.read()))
-        inboxes["server" if side == "client" else "client"].write(chunks[-1][1])
-
-    for side in ("client", "server") * 3:
-        step(side, "do_handshake")
-    for data in writes:
-        step("client", "write", data)
-    while inboxes["server"].pending:
-        step("server", "read", 1 << 16)
-    step("server", "write", b"pong\n")
-    step("client", "read")
-    step("client", "unwrap")
-    step("server", "unwrap")
-    return chunks
+        peers = Peers(Path(folder), VERSIONS[version], who)
+        peers.client.set_alpn_protocols(alpn)
+        peers.server.set_alpn_protocols(["h2"])
+        return peers.talk(sni, b"pong\n", writes=writes)
 
 
 def saved(transcript, path):

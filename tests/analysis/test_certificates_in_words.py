@@ -1,6 +1,6 @@
 import hashlib
 
-from tests.ssl_recordings import IDENTITY, der
+from tests.identities import IDENTITY, der
 from tests.support import corpus
 from tlsreplay import load, verify
 from tlsreplay.analysis.certificates import describe, distinguished_name

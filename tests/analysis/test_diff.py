@@ -2,7 +2,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests import ssl_recordings as made
-from tests.ssl_recordings import hello, identity, in_the_clear, record
+from tests.identities import der, identity
+from tests.ssl_recordings import hello, in_the_clear, record
 from tlsreplay import Transcript, verify
 from tlsreplay.analysis.diff import compare, unchecked
 from tlsreplay.analysis.view import stable, view
@@ -162,7 +163,7 @@ def test_minted_certificates_differ_only_by_subject_names_and_key_type():
 @pytest.mark.parametrize(("organisation", "same"), [("tlsreplay", True), ("a, O=tlsreplay", False)])
 def test_compressed_certificates_are_compared_unpacked(organisation, same):
     def compressed():
-        entry = m.CertificateEntry(made.der(identity(organisation=organisation)[1]), ())
+        entry = m.CertificateEntry(der(identity(organisation=organisation)[1]), ())
         return stable(view(compression.compress(m.Certificate(b"", (entry,)), 1)))
 
     assert (compressed() == compressed()) is same

@@ -8,6 +8,7 @@ import pytest
 
 import tlsreplay
 from tests.formats import capture_support as c
+from tests.ssl_recordings import Peers
 from tests.support import corpus, program, run
 from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.verify import make_keyring
@@ -18,7 +19,7 @@ from tlsreplay.formats.folders import find_transcripts
 def folder(tmp_path_factory):
     work, folder = tmp_path_factory.mktemp("peers"), tmp_path_factory.mktemp("transcripts")
     for version in (ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3):
-        peers = c.Peers(work, version)
+        peers = Peers(work, version)
         for name, options in {
             "large": {"reply": b"pong" * 50_000},
             "resumed": {"resume": True},

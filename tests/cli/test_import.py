@@ -12,6 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 import tlsreplay
 from tests.formats import capture_support as c
+from tests.identities import identity
+from tests.ssl_recordings import Peers
 from tests.support import COMMAND, ROOT, corpus, run
 from tlsreplay.analysis.captures.naming import file_stem
 from tlsreplay.formats.keylog import KeyLogEntry, format_keylog
@@ -21,7 +23,7 @@ NAME = "example.com-8443-50000.txt"
 
 @pytest.fixture(scope="module")
 def peers(tmp_path_factory):
-    return c.Peers(tmp_path_factory.mktemp("peers"))
+    return Peers(tmp_path_factory.mktemp("peers"))
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +107,7 @@ def test_of_rival_secrets_only_the_proven_are_kept(import_, out, one):
 
 def test_a_private_key_recovers_secrets_and_those_of_resumptions(import_, out, tmp_path):
     key = rsa.generate_private_key(65537, 2048)
-    peers = c.Peers(tmp_path, ssl.TLSVersion.TLSv1_2, key, "AES128-GCM-SHA256")
+    peers = Peers(tmp_path, ssl.TLSVersion.TLSv1_2, identity(key=key), "AES128-GCM-SHA256")
     capture = c.pcap(sent(peers.talk()) + sent(peers.talk(resume=True), ("10.0.0.1", 40000)))
     assert import_(capture, "--key", peers.pem).returncode == 0
     reports = [tlsreplay.verify(tlsreplay.load(path)) for path in out.glob("*.txt")]

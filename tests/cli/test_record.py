@@ -9,16 +9,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 import tlsreplay
-from tests.programs import (
-    DEADLINE,
-    finished,
-    listening,
-    s_server,
-    server_pem,
-    snapshot,
-    started,
-    unused_port,
-)
+from tests.identities import server_pem
+from tests.programs import DEADLINE, finished, listening, s_server, snapshot, started, unused_port
 from tests.ssl_peer import ssl_client, ssl_server
 from tests.support import program, run
 from tlsreplay.endpoint.connection import converse

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.ssl_recordings import identity, record, saved, with_bad_signature, without_secrets
+from tests.identities import identity
+from tests.ssl_recordings import record, saved, with_bad_signature, without_secrets
 from tests.support import COMMAND, corpus, program, run
 from tlsreplay import dumps, loads, verify
 

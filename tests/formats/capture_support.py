@@ -1,80 +1,20 @@
-"""Captures made from scratch, without the code under test, and real TLS to put in them."""
+"""Captures made from scratch, without the code under test."""
 
-import datetime
 import gzip
 import io
-import ssl
 import struct
-from contextlib import suppress
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
-from tlsreplay import Transcript
 from tlsreplay.analysis.captures.scan import Scan
 from tlsreplay.analysis.captures.secrets import KeyLogIndex
 from tlsreplay.analysis.captures.selection import Selection
 from tlsreplay.formats.capture.files import read_capture
-from tlsreplay.formats.keylog import read_keylog
 
 FIN, SYN, RST, ACK = 1, 2, 4, 16
 CLIENT_END, SERVER_END = ("10.0.0.1", 50000), ("10.0.0.2", 8443)
 PEER = {"client": "server", "server": "client"}
 SMTP = [("server", b"220 mail\r\n"), ("client", b"STARTTLS\r\n"), ("server", b"220 go ahead\r\n")]
-
-
-class Peers:
-    """Python's `ssl` on both sides, in memory."""
-
-    def __init__(self, folder, version=ssl.TLSVersion.TLSv1_3, key=None, ciphers=None):
-        key = key or ec.generate_private_key(ec.SECP256R1())
-        name, now = x509.Name.from_rfc4514_string("CN=test"), datetime.datetime.now(datetime.UTC)
-        builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now)
-        pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-        self.pem, self.keylog = folder / f"{version.name}.pem", folder / f"{version.name}.log"
-        self.pem.write_bytes(
-            key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain)
-            + builder.sign(key, hashes.SHA256()).public_bytes(pem)
-        )
-        self.client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self.client.check_hostname, self.client.verify_mode = False, ssl.CERT_NONE
-        self.client.maximum_version, self.client.keylog_filename = version, self.keylog
-        self.server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.server.load_cert_chain(self.pem)
-        if ciphers:
-            self.client.set_ciphers(ciphers)
-            self.server.set_ciphers(ciphers)
-        self.session = None
-
-    def talk(self, name="example.com", reply=b"pong" * 500, prelude=(), resume=False):
-        inbox, outbox = {side: ssl.MemoryBIO() for side in PEER}, ssl.MemoryBIO()
-        session = self.session if resume else None
-        sides = {
-            "client": self.client.wrap_bio(inbox["client"], outbox, False, name, session),
-            "server": self.server.wrap_bio(inbox["server"], outbox, True),
-        }
-        chunks, logged = list(prelude), len(read_keylog(self.keylog))
-
-        def step(side, action, *arguments):
-            with suppress(ssl.SSLWantReadError):
-                getattr(sides[side], action)(*arguments)
-            chunks.append((side, outbox.read()))
-            inbox[PEER[side]].write(chunks[-1][1])
-
-        for side in [*PEER] * 3:
-            step(side, "do_handshake")
-        step("client", "write", b"ping")
-        step("server", "read")
-        step("server", "write", reply)
-        while inbox["client"].pending:
-            step("client", "read", 1 << 16)
-        self.session = sides["client"].session
-        for side in [*PEER] * 2:
-            step(side, "unwrap")
-        return Transcript.from_chunks(chunks, read_keylog(self.keylog)[logged:])
 
 
 class Packet(NamedTuple):

@@ -6,6 +6,7 @@ import struct
 import pytest
 
 from tests.formats import capture_support as c
+from tests.ssl_recordings import Peers
 from tlsreplay import FormatError
 
 V6 = {"client": ("2001:db8::1", 50000), "server": ("2001:db8::2", 443)}
@@ -14,7 +15,7 @@ FAMILIES = pytest.mark.parametrize("ends", [{}, V6], ids=["IPv4", "IPv6"])
 
 @pytest.fixture(scope="module")
 def chunks(tmp_path_factory):
-    return c.chunks_of(c.Peers(tmp_path_factory.mktemp("peers")).talk())
+    return c.chunks_of(Peers(tmp_path_factory.mktemp("peers")).talk())
 
 
 def texts(remarks):

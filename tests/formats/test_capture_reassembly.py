@@ -9,6 +9,7 @@ import pytest
 import tlsreplay
 from tests.formats import capture_support as c
 from tests.formats.capture_support import ACK, FIN, RST, SYN
+from tests.ssl_recordings import Peers
 from tlsreplay import limits
 from tlsreplay.analysis.captures.scan import Scan
 from tlsreplay.analysis.captures.secrets import KeyLogIndex
@@ -21,7 +22,7 @@ RECORD = b"\x17\3\3\x40\0" + bytes(0x4000)
 @pytest.fixture(scope="module")
 def transcripts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("peers")
-    new, old = c.Peers(folder), c.Peers(folder, ssl.TLSVersion.TLSv1_2)
+    new, old = Peers(folder), Peers(folder, ssl.TLSVersion.TLSv1_2)
     return [new.talk(), old.talk(), new.talk(prelude=c.SMTP), old.talk(resume=True)]
 
 

@@ -9,14 +9,13 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tests.identities import identity, server_pem
 
 DEADLINE = 20
 REQUEST, REPLY = b"hello\n", b"good day\n"
@@ -57,20 +56,8 @@ def scratch():
 
 @cache
 def _self_signed(kind):
-    if kind == "RSA":
-        key = rsa.generate_private_key(65537, 2048)
-    else:
-        key = ec.generate_private_key(ec.SECP256R1())
-    name, now = x509.Name.from_rfc4514_string("CN=localhost"), datetime.now(UTC)
-    day = timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
-    path = Path(scratch().name, f"{kind}.pem")
-    path.write_bytes(
-        builder.sign(key, hashes.SHA256()).public_bytes(pem)
-        + key.private_bytes(pem, form, serialization.NoEncryption())
-    )
-    return str(path)
+    key = rsa.generate_private_key(65537, 2048) if kind == "RSA" else None
+    return str(server_pem(Path(scratch().name), identity(key=key), kind))
 
 
 def take_turns(side, turns, send, receive, start=None):

@@ -5,7 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.ssl_recordings import hello, identity, in_the_clear, record, saved
+from tests.identities import identity
+from tests.ssl_recordings import hello, in_the_clear, record, saved
 from tests.support import run
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.ssl_recordings import identity, record, saved, with_bad_signature, without_secrets
+from tests.identities import identity
+from tests.ssl_recordings import record, saved, with_bad_signature, without_secrets
 from tests.support import program, run
 from tlsreplay import verify
 

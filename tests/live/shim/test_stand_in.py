@@ -11,17 +11,9 @@ from pathlib import Path
 import pytest
 
 import tlsreplay
-from tests.programs import (
-    DEADLINE,
-    finished,
-    port_after,
-    read_until,
-    s_server,
-    server_pem,
-    started,
-)
+from tests.identities import IDENTITY, der, identity, server_pem
+from tests.programs import DEADLINE, finished, port_after, read_until, s_server, started
 from tests.ssl_peer import ssl_server
-from tests.ssl_recordings import IDENTITY, der, identity
 from tests.support import COMMAND, program, run
 from tlsreplay.errors import UsageError
 from tlsreplay.live.shim import flags, start

@@ -24,7 +24,7 @@ class Opening(NamedTuple):
     offset: int
 
 
-class Outline(NamedTuple):
+class Framing(NamedTuple):
     """What the record headers alone tell."""
 
     cut: bool  # a side stops within a record
@@ -52,7 +52,7 @@ def find_opening(flows: Flows) -> Opening | None:
     return None
 
 
-def outline(flows: Flows, opening: Opening) -> Outline:
+def framing(flows: Flows, opening: Opening) -> Framing:
     cut = renegotiates = False
     for sender in (0, 1):
         data = _stream(flows, sender, opening.flow, opening.offset)
@@ -64,7 +64,7 @@ def outline(flows: Flows, opening: Opening) -> Outline:
         cut = cut or position > len(data) or (bool(types) and 0 < len(data) - position < 4)
         # One handshake record under the new keys is the Finished.
         renegotiates |= types.partition(bytes([CHANGE_CIPHER_SPEC]))[2].count(HANDSHAKE) > 1
-    return Outline(cut, renegotiates)
+    return Framing(cut, renegotiates)
 
 
 def _stream(flows: Flows, sender: int, flow: int, offset: int) -> bytes:

@@ -117,14 +117,14 @@ class Scan:
                 return Found(remarks, client, server, [])
             self.other_names += 1
             return None
-        outline = recognition.outline(flows, opening)
-        if outline.cut and not damage:
+        framing = recognition.framing(flows, opening)
+        if framing.cut and not damage:
             last = max(stream.witness for stream in connection.streams)
             text = "it stops within a TLS record: the capture or the connection was cut short"
             remarks = _remarks("unchecked", client, server, [Damage(last, text)])
         sides: dict[int, Side] = {opening.client: CLIENT, 1 - opening.client: SERVER}
         named = [(sides[sender], data) for sender, data in flows]
-        return Found(remarks, client, server, named, name, random, outline.renegotiates)
+        return Found(remarks, client, server, named, name, random, framing.renegotiates)
 
     def _without_opening(self, connection: Connection, assembled: Assembled) -> Found | None:
         ends, flows, damage = assembled
