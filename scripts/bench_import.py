@@ -30,7 +30,7 @@ from tlsreplay.formats.transcript import Transcript
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 
 MB = 1_000_000
-OPEN_AT_ONCE = 50
+OPEN_AT_ONCE, RUNS = 50, 5
 # A process starts with its parent's peak memory as its own, so a small one stands between.
 LAUNCHER = """
 import os, subprocess, sys
@@ -52,8 +52,10 @@ def measure(folder: Path) -> list[tuple[str, str]]:
             (10, 2_000, [()]),
         ):
             capture, packets, connections = _build(work, size * MB, response)
+            os.sync()
             for selection in selections:
-                seconds, memory, text = _import(capture, work / "out", selection)
+                runs = sorted(_import(capture, work / "out", selection) for _ in range(RUNS))
+                seconds, memory, text = runs[RUNS // 2]
                 which = "a tenth picked by --sni" if selection else "all written"
                 label = f"import {size} MB, {connections:,} TLS connections, {which}"
                 speed = f"{packets / seconds:,.0f} packets/s ({packets:,} in {seconds:.1f} s)"
@@ -141,6 +143,7 @@ def _import(capture: Path, output: Path, selection: tuple[str, ...]) -> tuple[fl
         raise RuntimeError(f"the import failed, or showed no progress: {shown[-500:]!r}")
     written = sum(path.stat().st_size for path in output.iterdir())
     shutil.rmtree(output)
+    os.sync()  # or the next run would pay for that
     return seconds, memory, written
 
 

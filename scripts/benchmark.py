@@ -6,6 +6,7 @@ GOLDENS is a folder of transcripts, such as crypto/tls/testdata, and KEYS is wha
 it. Times are the median of several runs, and of the whole process unless a label says otherwise.
 """
 
+import compileall
 import json
 import os
 import shutil
@@ -175,6 +176,7 @@ SECTIONS = {section.__name__: section for section in (peers, scaling, doubles, s
 @click.argument("keys", type=click.Path(exists=True, path_type=Path))
 @click.option("--only", type=click.Choice(list(SECTIONS)), multiple=True)
 def main(goldens: Path, keys: Path, only: tuple[str, ...]) -> None:
+    compileall.compile_dir(Path(tlsreplay.__file__).parent, quiet=1)  # as installing it would
     for name in only or SECTIONS:
         with tempfile.TemporaryDirectory() as work:
             for label, figure in SECTIONS[name](Path(work), goldens, keys):

@@ -252,3 +252,17 @@ def test_captures_from_outside(out, name):
         ):
             client.sendall(b"ping")
             assert (client.recv(4), client.version()) == (b"pong", report.version)
+
+
+def test_enough_connections_to_be_written_by_other_processes(peers, tmp_path):
+    made = [peers.talk(f"host{n}.example", reply=bytes(n * 500 + 1)) for n in range(150)]
+    sent = (c.packets(c.chunks_of(t), ("10.0.0.1", n), mss=9000) for n, t in enumerate(made))
+    (tmp_path / "many.pcap").write_bytes(c.pcap(packet for some in sent for packet in some))
+    out = tmp_path / "out"
+    assert (
+        run("import", tmp_path / "many.pcap", "--keylog", peers.keylog, "-o", out).returncode == 0
+    )
+    assert len(list(out.iterdir())) == 300
+    for n, transcript in enumerate(made):
+        imported = tlsreplay.load(out / f"host{n}.example-8443-{n}.txt")
+        assert imported == transcript and set(imported.keylog) == set(transcript.keylog)

@@ -313,3 +313,11 @@ def test_a_hook_whose_value_does_not_fit_its_field():
 
     with pytest.raises(tlsreplay.UsageError, match="returned a ClientHello with a field"):
         tlsreplay.Client(faults=[enlarge]).in_memory().exchange()
+
+
+@pytest.mark.parametrize("data", ["recorded", "any", "echo"])
+def test_a_server_whose_recorded_reply_is_unknown_echoes(data):
+    flows = tlsreplay.load(TRANSCRIPTS / "tls13-chacha20.txt").flows
+    with tlsreplay.Server(tlsreplay.Transcript(flows), data=data) as server:
+        assert ssl_client(server.address, server.client_context()).data == b"hello\n"
+        assert "application data is echoed" in server.wait().notes

@@ -1,6 +1,7 @@
 """Many transcripts in one run, where any may resume a session that another issued."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -16,8 +17,7 @@ from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.keyring import Keyring, Session, Source
 from tlsreplay.keyring.sources import Sessions
 
-# Starting workers costs about as much as this many files do.
-_FILES_WORTH_WORKERS = 400
+_FILES_WORTH_A_WORKER = 60  # starting two costs about as much as half as many files do
 
 
 class _Result(NamedTuple):
@@ -89,26 +89,27 @@ def _run_in_worker(path: str) -> _Result:
     return _inherited._run(path)
 
 
+def _processors() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 @contextmanager
 def _mapper(
     batch: Batch, paths: Sequence[str], jobs: int | None
 ) -> Iterator[Callable[[Sequence[str]], Iterator[_Result]]]:
     if jobs is None:
-        jobs = min(os.cpu_count() or 1, len(paths) // (_FILES_WORTH_WORKERS // 2))
+        jobs = min(_processors(), len(paths) // _FILES_WORTH_A_WORKER)
     jobs = min(jobs, len(paths))
     if jobs < 2 or not all(map(_is_file, paths)) or not hasattr(os, "fork"):
         yield lambda paths: map(batch._run, paths)
         return
-    import multiprocessing
-    import signal
-    from concurrent.futures import ProcessPoolExecutor
+    from tlsreplay.analysis import workers  # slow to import
 
     global _inherited
     _inherited = batch
-    fork = multiprocessing.get_context("fork")
-    pool = ProcessPoolExecutor(jobs, fork, signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    pool = workers.forked(jobs)
     try:
-        size = min(32, max(1, len(paths) // (4 * jobs)))
+        size = min(32, max(1, len(paths) // (8 * jobs)))
         yield lambda paths: pool.map(_run_in_worker, paths, chunksize=size)
     finally:
         pool.shutdown(cancel_futures=True)

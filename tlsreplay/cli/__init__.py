@@ -69,4 +69,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    cli(prog_name="tlsreplay")
+    try:
+        cli(prog_name="tlsreplay")
+    finally:
+        gc.freeze()  # or exiting would collect everything once more

@@ -57,7 +57,8 @@ def recorded_part(side: Side, profile: Profile, mode: Mode, script: Script) -> P
             says_close=mode != "recorded" or any(step.message == CLOSE for step in steps),
             habits=Habits(entry.event for entry in report.messages if entry.sender != side),
         )
-    mode, closing = _made_up_data(side, mode, profile.send, b"")
+    # A client may wait for a reply, and the recorded one is not known.
+    mode, closing = _made_up_data(side, "recorded" if mode == "any" else mode, profile.send, b"")
     why = "its secrets are unknown" if report.outcome == "unknown" else "it ends early"
     note = f"the recording is followed as far as it can be read; {why}, so the rest is made up"
     return part._replace(

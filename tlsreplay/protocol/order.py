@@ -31,7 +31,7 @@ def answered(*names: str) -> Test:
 class Row(NamedTuple):
     sender: Side
     kind: type[m.Message]
-    guard: Guard = iff(lambda h: True)
+    guard: Guard = lambda h: "required"
 
     def __str__(self) -> str:
         return f"the {self.sender}'s {self.kind.__name__}"
@@ -162,8 +162,10 @@ class Cursor:
     @property
     def due(self) -> Row | None:
         """The next required row. None at the end of the table."""
-        rows = self.table[self.position :]
-        return next((row for row in rows if row.guard(self.handshake) == "required"), None)
+        for row in self.table[self.position :]:
+            if row.guard(self.handshake) == "required":
+                return row
+        return None
 
     def find(self, sender: Side, kind: type[m.Message]) -> int | None:
         """The first row ahead that could ever hold such a message."""

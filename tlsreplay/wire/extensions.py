@@ -113,8 +113,7 @@ class Extensible(Struct):
         return None
 
     def has(self, name: str) -> bool:
-        code = EXTENSIONS.code(name)
-        return any(extension.type == code for extension in self.all_extensions)
+        return EXTENSIONS.code(name) in [extension.type for extension in self.all_extensions]
 
     def without(self, *names: str) -> Self:
         kept = tuple(extension for extension in self.all_extensions if extension.name not in names)

@@ -1,15 +1,16 @@
 """The folder that an import writes to. Nothing that is there already is lost."""
 
 import os
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import sys
+from collections import Counter
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import count
 from tempfile import TemporaryDirectory
 from typing import Self
 
+from tlsreplay.analysis.captures.writers import Writers
 from tlsreplay.errors import FormatError
 from tlsreplay.formats import hexdump
 from tlsreplay.formats.keylog import KeyLogEntry, format_keylog
@@ -18,29 +19,23 @@ from tlsreplay.formats.transcript import Transcript
 
 KeyLog = tuple[KeyLogEntry, ...]
 
-_WRITERS = 8
-
 
 class Folder:
-    """Files are written by threads, since much of that time is spent waiting for the disk.
-
-    All that were published are there once the `with` block ends, and no draft is.
-    """
+    """All files that were published are there once the `with` block ends, and no draft is."""
 
     def __init__(self, path: str, exclude: Sequence[str] = ()) -> None:
         self.path, self._exclude = path, exclude
         self._drafts = TemporaryDirectory(prefix=".tlsreplay-", dir=path)
         self._numbers = count()
         self._tried: Counter[str] = Counter()
-        self._pool = ThreadPoolExecutor(_WRITERS)
-        self._writing: deque[Future[None]] = deque()
+        self._writers = Writers()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._drafts, self._pool:
-            self.wait()
+        with self._drafts:
+            self._writers.close()
 
     def excludes(self, stem: str) -> bool:
         return any(fnmatchcase(f"{stem}.txt", pattern) for pattern in self._exclude)
@@ -48,12 +43,12 @@ class Folder:
     def draft(self, transcript: Transcript) -> str:
         """Start to write a transcript to a hidden place. It is there after `wait`."""
         path = os.path.join(self._drafts.name, str(next(self._numbers)))
-        self._start(partial(_write_draft, transcript, path))
+        size = sum(len(flow.data) for flow in transcript.flows)
+        self._writers.add(partial(_write_draft, transcript, path), size)
         return path
 
     def wait(self) -> None:
-        while self._writing:
-            self._writing.popleft().result()
+        self._writers.wait()
 
     def publish(self, draft: str, stem: str, keylog: KeyLog) -> tuple[str, KeyLog]:
         """The path, and the secrets now beside it. The same transcript keeps its name."""
@@ -62,7 +57,7 @@ class Folder:
             tried = self._tried[stem]
             path = os.path.join(self.path, f"{stem}{f'_{tried}' if tried > 1 else ''}.txt")
             if not os.path.lexists(path) and not os.path.lexists(path + KEYLOG_SUFFIX):
-                self._start(partial(_move, draft, path, keylog))
+                self._writers.add(partial(_move, draft, path, keylog))
                 return path, keylog
             if (old := _transcript_at(path)) and old == load(draft):
                 keylog = tuple(dict.fromkeys(old.keylog + keylog))
@@ -70,19 +65,15 @@ class Folder:
                     _write_keylog(path, keylog)
                 return path, keylog
 
-    def _start(self, write: Callable[[], None]) -> None:
-        if len(self._writing) >= _WRITERS:
-            self._writing.popleft().result()
-        self._writing.append(self._pool.submit(write))
-
 
 def _write_draft(transcript: Transcript, path: str) -> None:
-    # A large buffer, as each write hands the interpreter to another thread.
     try:
-        with open(path, "xb", buffering=2 << 20) as file:
+        with open(path, "xb", buffering=1 << 20) as file:
             file.writelines(hexdump.write(transcript.flows))
             file.flush()
             os.fsync(file.fileno())
+            if sys.platform == "linux":  # gigabytes that nobody reads would crowd out the cache
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     except OSError as error:  # a full disk names no file
         raise OSError(error.errno, error.strerror, os.path.dirname(os.path.dirname(path))) from None
 

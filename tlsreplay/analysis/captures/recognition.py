@@ -35,6 +35,10 @@ def starts_a_record(data: bytes) -> bool:
     return _RECORD.match(data) is not None
 
 
+def starts_a_hello(data: bytes) -> bool:
+    return starts_a_record(data) and prelude.find_hello(data[:6]) == 0
+
+
 def find_opening(flows: Flows) -> Opening | None:
     room, tries = limits.PRELUDE_BYTES, _TRIES
     for index, (sender, data) in enumerate(flows):

@@ -88,6 +88,8 @@ class Scan:
             self.remarks.append(Remark("unchecked", text))
 
     def _is_wanted(self, connection: Connection) -> bool | None:
+        if not self.selection.names and recognition.starts_a_hello(next(connection.payloads())):
+            return True
         _, flows, damage = connection.assemble()
         opening = recognition.find_opening(flows)
         if opening and (opening.hello or not self.selection.names):

@@ -83,7 +83,7 @@ class Connection:
             return False
         if data:
             if not self.released:
-                own.pieces.append(Piece(own.high, number, data, 0, heard))
+                own.extend(number, data, heard)
                 self.held += len(data)
             own.high += len(data)
             own.witness = number
@@ -132,7 +132,7 @@ class Connection:
     def release(self) -> None:
         self.released = True
         for stream in self.streams:
-            stream.pieces = []
+            stream.release()
 
 
 def _acknowledged(stream: Stream, ack: int) -> int | None:

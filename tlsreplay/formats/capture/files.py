@@ -22,10 +22,14 @@ from tlsreplay.errors import FormatError
 _PCAPNG = b"\n\r\r\n"
 _PCAP = (b"\xd4\xc3\xb2\xa1", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\xa1\xb2\x3c\x4d")
 _PACKET_BLOCK, _SECRETS_BLOCK = 6, 10
+_BLOCK_HEADER = {order: struct.Struct(order + "II").unpack for order in "<>"}
+_PACKET_HEADER = {order: struct.Struct(order + "I8xII").unpack_from for order in "<>"}
 _TLS_KEY_LOG = 0x544C534B
 _LONGEST_FRAME = 256 * 1024  # libpcap's and Wireshark's bound
 _ETHERNET = 1
 _START = 1_000_000_000  # an export's clock: a transcript has no times, and the same input, one file
+
+_new = tuple.__new__  # three times as fast as calling a NamedTuple
 
 # What scapy would log is raised here, with its place.
 logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
@@ -62,6 +66,16 @@ class _ExactStream:
         self._read = read
         self.position = 0
 
+    def unread(self, data: bytes) -> None:
+        """Give the next read these bytes, which must be all that it asks for."""
+
+        def again(size: int) -> bytes:
+            self._read = read
+            return data
+
+        read, self._read = self._read, again
+        self.position -= len(data)
+
     def read(self, size: int) -> bytes:
         if size > limits.CAPTURE_BLOCK_BYTES:
             most = limits.CAPTURE_BLOCK_BYTES >> 20
@@ -88,25 +102,29 @@ class _Pcap(RawPcapReader):
 
 
 class _PcapNg(RawPcapNgReader):
+    f: Any  # an _ExactStream
+
     def next_record(self, number: int) -> Frame | Secrets | None:
         """scapy reads what is in each kind of block but the commonest, where it is too slow."""
-        kind = self.f.read(4)
-        if kind == _PCAPNG:
+        head = self.f.read(8)
+        if head.startswith(_PCAPNG):
+            self.f.unread(head[4:])
             self._read_block_shb()
             return None
-        declared = self.f.read(4)
-        code, size = struct.unpack(self.endian + "II", kind + declared)
+        code, size = _BLOCK_HEADER[self.endian](head)
         if size < 12:
             raise EOFError
         block = self.f.read(size - 8 + -size % 4)
-        if not block.endswith(declared):
+        if block[-4:] != head[4:]:
             raise EOFError
         if code == _PACKET_BLOCK:
-            interface, captured, length = struct.unpack_from(self.endian + "I8xII", block)
+            interface, captured, length = _PACKET_HEADER[self.endian](block)
             if captured > size - 32:
                 raise _Unreadable("is corrupt (a packet is longer than its block)")
-            self._check_interface_id(interface)
-            return Frame(number, self.interfaces[interface][0], block[20 : 20 + captured], length)
+            if interface >= len(self.interfaces):
+                self._check_interface_id(interface)
+            data = block[20 : 20 + captured]
+            return _new(Frame, (number, self.interfaces[interface][0], data, length))
         read = self.blocktypes.get(code)
         found: Any = read and read(block[: size - 12], limits.CAPTURE_BLOCK_BYTES)
         if isinstance(found, tuple):  # from one of the rarer kinds of packet block

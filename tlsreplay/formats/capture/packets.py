@@ -34,6 +34,7 @@ _IPV4 = struct.Struct("!BxHHHxB2x4s4s").unpack_from
 _IPV6 = struct.Struct("!4xHBx16s16s").unpack_from
 _FRAGMENT_HEADER = struct.Struct("!BxHI").unpack_from
 _TCP = struct.Struct("!2s2sIIBB").unpack_from
+_new = tuple.__new__  # three times as fast as calling a NamedTuple
 
 
 class Segment(NamedTuple):
@@ -147,4 +148,5 @@ def _tcp(
         raise _Malformed("the TCP header has an impossible length")
     data = frame[start:end]
     source, destination = source + source_port, destination + destination_port
-    return Segment(number, source, destination, seq, ack, flags, data, end - start - len(data))
+    missing = end - start - len(data)
+    return _new(Segment, (number, source, destination, seq, ack, flags, data, missing))

@@ -4,6 +4,7 @@ Pieces are kept as they come and only put in order when asked for, so the result
 the order of the packets. A position is a sequence number that does not wrap.
 """
 
+from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -25,16 +26,38 @@ class Damage(NamedTuple):
 
 
 class Stream:
-    __slots__ = ("fin", "high", "low", "pieces", "seen", "syn", "witness")
+    __slots__ = ("_pieces", "_tail", "fin", "high", "low", "seen", "syn", "witness")
 
     def __init__(self) -> None:
-        self.pieces: list[Piece] = []
+        self._pieces: list[Piece] = []
+        self._tail: list[bytes] = []  # if not empty, the parts of the last piece's data
         self.syn: int | None = None  # the position of the first byte
         self.fin: int | None = None  # the position after the last byte
         # The positions that any packet has named, in its sequence number or its ACK:
         self.seen = False
         self.low = self.high = 0
         self.witness = 0  # the packet that named `high`
+
+    @property
+    def pieces(self) -> list[Piece]:
+        self._end_run()
+        return self._pieces
+
+    def _end_run(self) -> None:
+        if self._tail:
+            self._pieces[-1] = self._pieces[-1]._replace(data=b"".join(self._tail))
+            self._tail = []
+
+    def extend(self, number: int, data: bytes, heard: int) -> None:
+        """Add data at `high`. A run of such segments with one ACK number becomes one piece."""
+        if self._tail and self._pieces[-1].heard == heard:
+            self._tail.append(data)
+        else:
+            self.pieces.append(Piece(self.high, number, data, 0, heard))
+            self._tail = [data]
+
+    def release(self) -> None:
+        self._pieces, self._tail = [], []
 
     @property
     def start(self) -> int:
@@ -73,12 +96,16 @@ class Stream:
         if start < self.low:
             self.low = start
         if end > self.high:
+            self._end_run()
             self.high, self.witness = end, number
 
     def assemble(self, sender: str) -> tuple[bytes, Damage | None]:
         """The bytes up to the first that is missing or in doubt, and what is wrong there."""
         data, start = bytearray(), self.start
         self.pieces.sort(key=_by_position)
+        ends = list(accumulate((len(piece.data) for piece in self.pieces), initial=start))
+        if ends == [*map(_by_position, self.pieces), self.end]:  # as nearly always; it saves a copy
+            return b"".join(piece.data for piece in self.pieces), None
         for position, number, part, _, _ in self.pieces:
             offset = position - start
             if offset == len(data):
