@@ -3,7 +3,8 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import count
@@ -18,6 +19,8 @@ from tlsreplay.formats.store import KEYLOG_SUFFIX, load, write_atomically
 from tlsreplay.formats.transcript import Transcript
 
 KeyLog = tuple[KeyLogEntry, ...]
+
+_LARGE = 1 << 20
 
 
 class Folder:
@@ -62,30 +65,39 @@ class Folder:
             if (old := _transcript_at(path)) and old == load(draft):
                 keylog = tuple(dict.fromkeys(old.keylog + keylog))
                 if len(keylog) > len(set(old.keylog)):
-                    _write_keylog(path, keylog)
+                    text = format_keylog(keylog).encode()
+                    write_atomically(path + KEYLOG_SUFFIX, [text], private=True)
                 return path, keylog
 
 
 def _write_draft(transcript: Transcript, path: str) -> None:
-    try:
-        with open(path, "xb", buffering=1 << 20) as file:
-            file.writelines(hexdump.write(transcript.flows))
+    """A new file replaces nothing, and can be made again, so it need not wait for the disk."""
+    with _blamed_on_folder(path), open(path, "xb", buffering=_LARGE) as file:
+        file.writelines(hexdump.write(transcript.flows))
+        # But gigabytes that nobody reads would crowd out the cache.
+        if sys.platform == "linux" and file.tell() > _LARGE // 4:
             file.flush()
-            os.fsync(file.fileno())
-            if sys.platform == "linux":  # gigabytes that nobody reads would crowd out the cache
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    except OSError as error:  # a full disk names no file
-        raise OSError(error.errno, error.strerror, os.path.dirname(os.path.dirname(path))) from None
+            os.fdatasync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _move(draft: str, path: str, keylog: KeyLog) -> None:
     if keylog:  # first, so that no transcript is ever without its secrets
-        _write_keylog(path, keylog)
+        private = partial(os.open, mode=0o600)
+        with _blamed_on_folder(draft), open(draft + KEYLOG_SUFFIX, "xb", opener=private) as file:
+            file.write(format_keylog(keylog).encode())
+        os.replace(draft + KEYLOG_SUFFIX, path + KEYLOG_SUFFIX)
     os.replace(draft, path)
 
 
-def _write_keylog(path: str, keylog: KeyLog) -> None:
-    write_atomically(path + KEYLOG_SUFFIX, [format_keylog(keylog).encode()], private=True)
+@contextmanager
+def _blamed_on_folder(draft: str) -> Iterator[None]:
+    """A full disk names no file, and a draft's name would mean nothing."""
+    try:
+        yield
+    except OSError as error:
+        folder = os.path.dirname(os.path.dirname(draft))
+        raise OSError(error.errno, error.strerror, folder) from None
 
 
 def _transcript_at(path: str) -> Transcript | None:

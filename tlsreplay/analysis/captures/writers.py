@@ -4,7 +4,6 @@ import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from operator import call
 
 from tlsreplay import limits
 from tlsreplay.analysis import workers
@@ -12,8 +11,7 @@ from tlsreplay.analysis import workers
 Job = Callable[[], None]
 
 _BATCH_BYTES, _LEAST_JOB_BYTES = limits.MIB, 16 * 1024
-_PROCESSES, _BATCHES_AHEAD = 2, 16
-_THREADS = 8
+_PROCESSES, _BATCHES_AHEAD = 3, 16
 
 
 class Writers:
@@ -49,6 +47,5 @@ class Writers:
 
 
 def _run(batch: list[Job]) -> None:
-    """On threads, since much of a small file's time is spent waiting for the disk."""
-    with ThreadPoolExecutor(_THREADS) as threads:
-        list(threads.map(call, batch))
+    for job in batch:
+        job()

@@ -34,6 +34,9 @@ _IPV4 = struct.Struct("!BxHHHxB2x4s4s").unpack_from
 _IPV6 = struct.Struct("!4xHBx16s16s").unpack_from
 _FRAGMENT_HEADER = struct.Struct("!BxHI").unpack_from
 _TCP = struct.Struct("!2s2sIIBB").unpack_from
+# All three headers of the commonest frame.
+_USUAL = struct.Struct("!12x3sxH2xHxB2x4s4s2s2sIIBB").unpack_from
+_USUAL_START, _USUAL_TCP_AT = b"\x08\x00\x45", 34
 _new = tuple.__new__  # three times as fast as calling a NamedTuple
 
 
@@ -74,6 +77,15 @@ class Dissector:
 
     def segment(self, number: int, link_type: int, frame: bytes, length: int) -> Segment | None:
         """`length` is the frame's on the wire."""
+        if link_type == 1 and len(frame) >= _USUAL_TCP_AT + 20:  # a short cut: Ethernet, plain IPv4
+            kind, size, fragment, protocol, host, peer, port, to, seq, ack, words, flags = _USUAL(
+                frame
+            )
+            start, end = _USUAL_TCP_AT + (words >> 4) * 4, 14 + size
+            is_whole = not fragment & 0x3FFF and _USUAL_TCP_AT + 20 <= start <= end <= len(frame)
+            if kind == _USUAL_START and protocol == TCP and is_whole:
+                fields = number, host + port, peer + to, seq, ack, flags, frame[start:end], 0
+                return _new(Segment, fields)
         if link_type not in _LINKS:
             self.skipped.add(number, f"link type {link_type} is not supported")
             return None

@@ -52,7 +52,7 @@ class Tracker:
                 self._closed.append((self._clock + _LINGER, connection.held, connection))
         else:
             return
-        if connection.held and not connection.released:
+        if connection.held > self._open.get(connection, 0) and not connection.released:
             if connection not in self._open:
                 self._silent.pop(connection, None)
                 self._open[connection] = limits.PRELUDE_BYTES
