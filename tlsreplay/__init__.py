@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from tlsreplay.analysis.verdict import Finding as Finding
     from tlsreplay.analysis.verify import Report as Report
     from tlsreplay.analysis.verify import verify as verify
-    from tlsreplay.endpoint.result import Offer as Offer
+    from tlsreplay.endpoint.offer import Offer as Offer
     from tlsreplay.endpoint.result import Result as Result
     from tlsreplay.errors import Error as Error
     from tlsreplay.errors import FormatError as FormatError
@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "analysis.verdict": ["Finding"],
     "analysis.verify": ["Report", "verify"],
-    "endpoint.result": ["Offer", "Result"],
+    "endpoint.offer": ["Offer"],
+    "endpoint.result": ["Result"],
     "errors": ["Error", "FormatError", "UsageError"],
     "formats.store": ["dump", "dumps", "load", "loads"],
     "formats.transcript": ["Flow", "Transcript"],

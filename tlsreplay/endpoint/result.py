@@ -1,6 +1,5 @@
-"""How a live connection went. Both classes are public: docs/python.md describes them."""
+"""How a live connection went. The class is public: docs/python.md describes it."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,26 +8,11 @@ from tlsreplay.endpoint.faults import never_applied
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.keyring import Source
 from tlsreplay.sides import CLIENT, Side, peer_of
-from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.registry import CIPHER_SUITES, GROUPS, SIGNATURE_SCHEMES, VERSIONS
 
 if TYPE_CHECKING:
+    from tlsreplay.endpoint.offer import Offer
     from tlsreplay.endpoint.parties import Conclusion
-
-
-@dataclass(frozen=True, kw_only=True)
-class Offer:
-    """What a ClientHello offers, by IANA name and in the client's order."""
-
-    server_name: str | None
-    versions: list[str]
-    cipher_suites: list[str]
-    groups: list[str]
-    key_shares: list[str]
-    signature_schemes: list[str]
-    alpn: list[str]
-    extensions: list[str]
 
 
 class Result:
@@ -78,21 +62,25 @@ class Result:
 
     @property
     def alpn(self) -> str | None:
+        from tlsreplay.endpoint.offer import as_text  # slow to import
+
         name = self._analysis.conversation.first.alpn
-        return None if name is None else _text(name)
+        return None if name is None else as_text(name)
 
     @property
     def resumed(self) -> bool:
         return self._analysis.conversation.first.resumed
 
     @property
-    def offer(self) -> Offer | None:
+    def offer(self) -> "Offer | None":
         """What the first ClientHello offered, if there was one."""
+        from tlsreplay.endpoint.offer import offer_of  # slow to import
+
         for entry in self.report.messages:
             if entry.sender == CLIENT and isinstance(entry.message, m.SSLv2ClientHello):
-                return _offer(entry.message.upgraded())
+                return offer_of(entry.message.upgraded())
             if entry.sender == CLIENT and isinstance(entry.message, m.ClientHello):
-                return _offer(entry.message)
+                return offer_of(entry.message)
         return None
 
     @property
@@ -118,22 +106,3 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result: {self.problem or 'ok'}>"
-
-
-def _offer(hello: m.ClientHello) -> Offer:
-    return Offer(
-        server_name=None if hello.server_name is None else _text(hello.server_name),
-        versions=list(map(VERSIONS.name, hello.versions)),
-        cipher_suites=list(map(CIPHER_SUITES.name, hello.cipher_suites)),
-        groups=list(map(GROUPS.name, hello.get(ext.SUPPORTED_GROUPS) or ())),
-        key_shares=[GROUPS.name(share.group) for share in hello.get(ext.CLIENT_SHARES) or ()],
-        signature_schemes=list(
-            map(SIGNATURE_SCHEMES.name, hello.get(ext.SIGNATURE_ALGORITHMS) or ())
-        ),
-        alpn=list(map(_text, hello.get(ext.ALPN) or ())),
-        extensions=[extension.name for extension in hello.all_extensions],
-    )
-
-
-def _text(name: bytes) -> str:
-    return name.decode("utf-8", "backslashreplace")

@@ -53,7 +53,9 @@ def main() -> int:
     sys.path += packages.split(":")
     from tlsreplay.live.shim.commands import run
 
-    return run(arguments, seed, files, listener)
+    code = run(arguments, seed, files, listener)
+    gc.freeze()  # or exiting would collect everything once more
+    return code
 
 
 if __name__ == "__main__":
