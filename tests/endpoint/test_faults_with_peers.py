@@ -18,6 +18,7 @@ from tlsreplay.messages import ClientHello, ServerHello
 SIDES, VERSIONS, SOURCES = ("server", "client"), ("1.2", "1.3"), ("built-in", "transcript")
 BOTH = "1.2 1.3"
 NO_PKI = {"tlslite": ...}  # it has no way to check a certificate
+OLDER_SSL = {"python": "missing_extension"} if ssl.OPENSSL_VERSION_INFO < (3, 5) else {}
 
 # Our side, the fault, the versions, the alert that it earns, and the libraries that answer
 # otherwise: with another alert, or with None if they break off without one.
@@ -39,7 +40,7 @@ REFUSED = [
         "omit-extension:key_share",
         "1.3",
         "illegal_parameter",
-        {"python": "missing_extension", "tlslite": None},
+        {"tlslite": None} | OLDER_SSL,
     ),
     ("client", "corrupt:CertificateVerify", BOTH, "decrypt_error", {}),
     ("client", "corrupt:Finished", "1.2", "decrypt_error", {"go": "handshake_failure"}),

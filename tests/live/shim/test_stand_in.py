@@ -285,7 +285,8 @@ def test_the_client_flags_of_go_1_27(openssl, pem, time, code):
             openssl, "s_client", *given, "-servername", "a.test", "-connect", f"{host}:{port}"
         )
         assert ("CERTIFICATE_EXPIRED" in str(served.exception(DEADLINE))) == bool(code)
-    assert (result.returncode, result.stdout, names) == (code, "" if code else "hi\n", ["a.test"])
+    assert (result.returncode, result.stdout) == (code, "" if code else "hi\n")
+    assert set(names) == {"a.test"}  # a server that asks for a retry sees it twice
 
 
 def test_a_chain_is_trusted_through_its_ca(openssl):

@@ -12,6 +12,7 @@ from pathlib import Path
 from tlsreplay.errors import UsageError
 
 _HERE = Path(__file__).resolve().parent
+_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 def run_with_stand_in(command: Sequence[str], version_prefix: str, seed: str) -> int:
@@ -25,12 +26,21 @@ def run_with_stand_in(command: Sequence[str], version_prefix: str, seed: str) ->
         if not os.access(script, os.X_OK):  # or else the command would find the real one
             raise UsageError(f"programs may not run in {folder}; set TMPDIR to where they may")
         path = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
-        try:
-            child = subprocess.Popen(command, env=os.environ | {"PATH": path})
-        except OSError as error:
-            raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-        # The command decides how long it runs, and what a signal means.
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda received, frame: child.send_signal(received))
-        code = child.wait()
+        code = _run(command, os.environ | {"PATH": path})
     return code if code >= 0 else 128 - code
+
+
+def _run(command: Sequence[str], environment: dict[str, str]) -> int:
+    """The command decides how long it runs, and what a signal means."""
+    early: list[int] = []  # those that come while it starts
+    for number in _SIGNALS:
+        signal.signal(number, lambda received, frame: early.append(received))
+    try:
+        child = subprocess.Popen(command, env=environment)
+    except OSError as error:
+        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
+    for number in _SIGNALS:
+        signal.signal(number, lambda received, frame: child.send_signal(received))
+    for received in early:
+        child.send_signal(received)
+    return child.wait()
