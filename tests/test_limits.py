@@ -189,10 +189,31 @@ def test_size_of_a_captured_connection(path):
 
 
 def test_what_a_live_peer_may_send():
-    with tlsreplay.Server() as server:
-        connection = server.in_memory()
-        connection.exchange(bytes(limits.CONNECTION_BYTES + 1))
-        assert connection.close().problem == "the peer sent more than the limit of 48 MiB"
+    with tlsreplay.Server(send=bytes(limits.CONNECTION_BYTES)) as server:
+        result = capped("connect", "{}:{}".format(*server.address), "--data", "any")
+    assert "the peer sent more than the limit of 48 MiB" in result.stdout
+
+
+def test_a_capture_that_passes_every_bound_on_waiting(path):
+    """A port scan, fragments that never add up, and connections that never come to a hello."""
+    scan = range(2 * limits.SILENT_CONNECTIONS)
+    sent = [capture.Packet(("10.0.0.3", n), ("10.0.0.2", 1), 1, 0, capture.SYN) for n in scan]
+    for n in range(2 * limits.FRAGMENTED_PACKETS):
+        first = capture.Packet(("10.0.0.4", 1), ("10.0.0.2", 1), n, 0, capture.ACK, bytes(1004))
+        sent.append(bytes(12) + b"\x08\0" + first.ip(fragment=0x2000))
+    tls = capture.chunks_of(tlsreplay.load(TRANSCRIPTS / "tls13-aes128-gcm.txt"))
+    late = [(S, b"x" * 2 * limits.UNDECIDED_BYTES), *tls]
+    sent += capture.packets(late, ("10.0.0.5", 1), mss=9000)
+    sent += capture.packets(late, ("10.0.0.5", 2), mss=9000)[3:]
+    path.write_bytes(capture.pcap([*sent, *capture.packets(tls)]))
+    result = capped("import", path, "-o", path.parent / "out")
+    assert result.returncode == 3 and "fragment" in result.stderr
+    assert len(list((path.parent / "out").iterdir())) == 1
+
+
+def test_how_far_a_file_in_a_folder_is_searched(path):
+    path.write_bytes(b"\n" * 2 * limits.SEARCHED_BYTES + HEADER + ROW)
+    assert "(other files skipped: 1)" in capped("verify", path.parent).stderr
 
 
 def test_the_manual_states_each_limit():

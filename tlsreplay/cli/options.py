@@ -41,7 +41,7 @@ class Reading(NamedTuple):
             advice = "if they stand for transcripts, run `git lfs pull`"
             click.echo(f"tlsreplay: Git LFS pointers skipped: {found.pointers}; {advice}", err=True)
         if not found.paths:
-            skipped = f"{found.skipped} other files skipped"
+            skipped = f"other files skipped: {found.skipped}"
             raise UsageError(f"no transcript found in {', '.join(paths)} ({skipped})")
         return found
 

@@ -78,9 +78,8 @@ class Dissector:
     def segment(self, number: int, link_type: int, frame: bytes, length: int) -> Segment | None:
         """`length` is the frame's on the wire."""
         if link_type == 1 and len(frame) >= _USUAL_TCP_AT + 20:  # a short cut: Ethernet, plain IPv4
-            kind, size, fragment, protocol, host, peer, port, to, seq, ack, words, flags = _USUAL(
-                frame
-            )
+            headers = _USUAL(frame)
+            kind, size, fragment, protocol, host, peer, port, to, seq, ack, words, flags = headers
             start, end = _USUAL_TCP_AT + (words >> 4) * 4, 14 + size
             is_whole = not fragment & 0x3FFF and _USUAL_TCP_AT + 20 <= start <= end <= len(frame)
             if kind == _USUAL_START and protocol == TCP and is_whole:
