@@ -8,7 +8,7 @@ from tlsreplay.report.terminal import paint, safe
 from tlsreplay.report.verdicts import counted
 
 _NAMED_FILES = 2
-_ADVICE = "`tlsreplay verify` says what is missing"
+_ADVICE = "--key or --keylog may help, and `tlsreplay verify` says what is missing"
 
 
 def file_lines(review: Review) -> Iterator[str]:
