@@ -293,3 +293,9 @@ def test_the_key_log_of_another_connection_is_named(tmp_path):
     assert result.returncode == 3 and "has no line for the client random" in result.stdout
     lines = (TRANSCRIPTS / "tls13-chacha20.txt.keylog").read_text()
     assert run("verify", tmp_path / "flow.txt", "--keylog", "-", input=lines).returncode == 0
+
+
+def test_closed_standard_streams():
+    assert "the file is empty" in run("verify", "-", preexec_fn=lambda: os.close(0)).stdout
+    golden = TRANSCRIPTS / "tls13-chacha20.txt"
+    assert run("verify", golden, preexec_fn=lambda: os.close(1)).returncode == 0

@@ -67,6 +67,9 @@ def cli() -> None:
 def main() -> None:
     # A run allocates much and leaves few cycles; by default the collector takes a fifth of it.
     gc.set_threshold(50_000)
+    for name, mode in (("stdin", "r"), ("stdout", "w")):
+        if getattr(sys, name) is None:  # it was closed, as by `<&-`
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
