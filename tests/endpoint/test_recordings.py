@@ -89,3 +89,13 @@ def test_the_peers_certificate_may_have_an_rsa_pss_key():
         turns = setup_for(path, double.ca_file, "server").turns
         with ssl_server(double.server_context(), turns) as (address, _):
             assert double.connect(address).wait().ok
+
+
+@pytest.mark.parametrize("name", ["tls12-nss-go-ocsp.txt", "tls13-gnutls-openssl35-ocsp.txt"])
+def test_a_seeded_server_leaves_the_ocsp_response_out(name):
+    path = corpus("stacks", name)
+    with tlsreplay.Server(path, seed="test") as double:
+        gnutls.client(double.address, setup_for(path, double.ca_file, "client"))
+        result = last_result(double, 1)
+    assert_as_recorded(result, path)
+    assert any(note.startswith("left out the OCSP response") for note in result.notes)
