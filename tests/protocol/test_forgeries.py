@@ -705,3 +705,9 @@ def test_declined_renegotiation():
     ask = {"before": says(S, "HelloRequest", b"")}
     lies = {"client ApplicationData": ask, "server HelloRequest": declined}
     assert forge("1.2", lies).verify().status == "verified"
+
+
+@pytest.mark.parametrize("suite", [0xC023, 0xC072], ids=["AES", "Camellia"])
+def test_a_sha2_suite_without_a_psk_needs_tls12(suite):
+    forger = Forger(TLS10, {CH: {"suites": [suite]}, SH: {"suite": suite}})
+    assert_blames(forger.verify(), forger, SH, "cannot be used with TLSv1.0")

@@ -83,8 +83,8 @@ def suite_of(code: int) -> Suite | None:
     psk = "PSK" in exchange
     bulk = _BULK.get(cipher)
     oldest = TLS13 if tls13 else SSL3 if mac in ("md5", "sha1") else TLS12
-    # These have a newer MAC, but go with the PRF of an older version too.
-    if (psk or "CAMELLIA" in cipher) and cipher.endswith(("_CBC", "NULL")):
+    # OpenSSL negotiates these in older versions too, whatever their MAC.
+    if psk and cipher.endswith(("_CBC", "NULL")):
         oldest = min(oldest, TLS10)
     versions = range(oldest, (TLS13 if tls13 else TLS12) + 1)
     return Suite(code, name, agreement, authentication, psk, cipher, bulk, mac, versions)
