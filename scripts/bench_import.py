@@ -28,7 +28,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tlsreplay.formats.capture.files import Recording, write_capture
+from tlsreplay.formats.capture.files import CapturedConnection, write_capture
 from tlsreplay.formats.capture.synthesis import connection
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
@@ -101,7 +101,7 @@ def _build(folder: Path, size: int, response: int) -> tuple[Path, int, int]:
     contexts, numbers = _contexts(folder), count()
     packets = written = 0
 
-    def groups() -> Iterator[Recording]:
+    def groups() -> Iterator[CapturedConnection]:
         nonlocal packets
         while written < size:
             indexes = [next(numbers) for _ in range(OPEN_AT_ONCE)]
@@ -109,8 +109,8 @@ def _build(folder: Path, size: int, response: int) -> tuple[Path, int, int]:
             each = (connection(t.flows, {}, i) for t, i in zip(made, indexes, strict=True))
             frames = list(filter(None, chain.from_iterable(zip_longest(*each))))
             packets += len(frames)
-            yield Recording("", frames)
-        yield Recording("", [(folder / "keylog").read_text()])
+            yield CapturedConnection("", frames)
+        yield CapturedConnection("", [(folder / "keylog").read_text()])
 
     path = folder / "capture.pcapng"
     with path.open("wb") as file:

@@ -50,7 +50,7 @@ with atheris.instrument_imports(include=["tlsreplay"]):
     from tlsreplay.errors import Error
     from tlsreplay.formats.capture import links, synthesis
     from tlsreplay.formats.capture.datagrams import UdpDatagram
-    from tlsreplay.formats.capture.files import Recording, read_capture, write_capture
+    from tlsreplay.formats.capture.files import CapturedConnection, read_capture, write_capture
     from tlsreplay.formats.capture.packets import Dissector
     from tlsreplay.formats.capture.skipped import Skipped
     from tlsreplay.formats.keylog import KeyLogEntry, format_keylog, parse_keylog, parse_psk
@@ -387,7 +387,7 @@ def captures() -> Iterator[bytes]:
     for analysis in recordings()[::6]:
         secrets = {0: format_keylog(analysis.keylog)}
         parts = list(synthesis.connection(analysis.transcript.flows, secrets, 0))
-        yield b"".join(write_capture([Recording("", parts)]))
+        yield b"".join(write_capture([CapturedConnection("", parts)]))
         sent = (part for part in parts if isinstance(part, bytes))
         header = bytes.fromhex("a1b2c3d4 00020004 00000000 00000000 00040000 00000001")
         yield header + b"".join(bytes(8) + len(part).to_bytes(4) * 2 + part for part in sent)

@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    """Judge the doubles as part of the test, so that a stray is a failure and not an error."""
+    """Judge the doubles as part of the test, so that a deviation is a failure and not an error."""
     try:
         returned = yield
     except (Exception, pytest.fail.Exception):
@@ -83,7 +83,7 @@ def _starter(request: pytest.FixtureRequest, kind: type[_D]) -> Iterator[Callabl
 def tls_server(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Server"]]:
     """`tls_server(transcript=None, **options)` gives a tlsreplay.Server, checked after the test.
 
-    A client that strays fails the test, unless there are `faults` or `expect_failure=True`.
+    A client that deviates fails the test, unless there are `faults` or `expect_failure=True`.
     """
     from tlsreplay import Server
 
@@ -94,7 +94,7 @@ def tls_server(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Server
 def tls_client(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Client"]]:
     """`tls_client(transcript=None, address=None, **options)` gives a tlsreplay.Client, likewise.
 
-    A server that strays fails the test, unless there are `faults` or `expect_failure=True`.
+    A server that deviates fails the test, unless there are `faults` or `expect_failure=True`.
     """
     from tlsreplay import Client
 

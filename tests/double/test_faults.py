@@ -17,7 +17,7 @@ from tlsreplay.double.faults.table import Faults, parse_fault
 from tlsreplay.endpoint.plugs import Outgoing
 from tlsreplay.endpoint.script import Step
 from tlsreplay.keyring.keyring import Keyring
-from tlsreplay.pki.certificates import FLAWS
+from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.wire import compression
 
@@ -206,5 +206,7 @@ def test_a_hook_must_return_a_message():
 
 def test_the_manual_has_every_fault():
     page = (ROOT / "docs" / "faults.md").read_text()
-    names = [kind.syntax for kind in KINDS.values()] + [f"cert:{flaw}" for flaw in FLAWS]
+    names = [kind.syntax for kind in KINDS.values()] + [
+        f"cert:{flaw}" for flaw in CERTIFICATE_FAULTS
+    ]
     assert [name for name in (*names, *COMPUTED) if f"`{name}`" not in page] == []

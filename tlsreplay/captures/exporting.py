@@ -12,7 +12,7 @@ from tlsreplay.analysis.verify import Analysis
 from tlsreplay.captures.secrets import KeyLogIndex
 from tlsreplay.errors import FormatError
 from tlsreplay.formats.capture import synthesis
-from tlsreplay.formats.capture.files import Recording
+from tlsreplay.formats.capture.files import CapturedConnection
 from tlsreplay.formats.keylog import KeyLogEntry, format_keylog
 from tlsreplay.wire import messages as m
 
@@ -31,7 +31,7 @@ class Exporter:
         """How many connections with secrets have the client random of another."""
         return sum(count for count in self._randoms.values() if count > 1)
 
-    def recording(self, path: str, index: int) -> Recording:
+    def recording(self, path: str, index: int) -> CapturedConnection:
         analysis = self._batch.analyse(path)
         keylog = self._secrets(analysis)
         self.with_secrets += bool(keylog)
@@ -42,13 +42,13 @@ class Exporter:
             self.undecrypted.append(path)
         flows, keylogs = analysis.transcript.flows, _by_flow(analysis, keylog)
         if analysis.report.transport == "tls":
-            return Recording(path, synthesis.connection(flows, keylogs, index))
+            return CapturedConnection(path, synthesis.connection(flows, keylogs, index))
         for flow in flows:
             if len(flow.data) > synthesis.LARGEST_DATAGRAM:
                 text = f"flow {flow.number} is too long for a UDP datagram"
                 raise FormatError(text, path, flow.line_of(0))
         is_quic = analysis.report.transport == "quic"
-        return Recording(path, synthesis.datagrams(flows, keylogs, index, is_quic))
+        return CapturedConnection(path, synthesis.datagrams(flows, keylogs, index, is_quic))
 
     def _secrets(self, analysis: Analysis) -> list[KeyLogEntry]:
         beside = KeyLogIndex(analysis.transcript.keylog).own_lines(analysis, shared=False)

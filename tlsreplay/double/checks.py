@@ -17,7 +17,7 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS12, TLS13, VERSIONS
 
 # The options that cannot take effect, and the fact about the recording that stands in their way.
-Obstacles = Iterator[tuple[tuple[str, ...], str]]
+Conflicts = Iterator[tuple[tuple[str, ...], str]]
 
 _ONLY_FOR_A_SERVER = {"client_ca", "forward", "handler", "staple"}
 _NOT_FOR_DTLS = {"tls", "prelude", "forward", "ech", "ech_config", "ech_grease"}
@@ -82,7 +82,7 @@ def _check_recording(side: Side, profile: Profile, script: RecordedSteps) -> Non
         raise UsageError(f"{path} cannot be played live: {reason}")
     if script.handshake.context.psk and not profile.psks:
         raise UsageError(f"{path} uses a PSK suite, so it needs --psk IDENTITY:HEX")
-    for options, fact in _obstacles(side, profile, script):
+    for options, fact in _conflicts(side, profile, script):
         if option := next((name for name in map(flag, profile.options) if name in options), None):
             raise UsageError(f"{option} cannot take effect: {path} {fact}")
 
@@ -106,7 +106,7 @@ def _unsupported(script: RecordedSteps) -> str | None:
     return None
 
 
-def _obstacles(side: Side, profile: Profile, script: RecordedSteps) -> Obstacles:
+def _conflicts(side: Side, profile: Profile, script: RecordedSteps) -> Conflicts:
     h = script.handshake
     if side == CLIENT or not h.is_tls13 or h.retry:
         yield ("--retry",), "decides whether there is a HelloRetryRequest"
@@ -120,14 +120,14 @@ def _obstacles(side: Side, profile: Profile, script: RecordedSteps) -> Obstacles
     if h.suite and h.suite not in profile.suites:
         yield ("--cipher",), f"uses {h.suite.name}"
     if side == CLIENT:
-        yield from _client_obstacles(profile, script)
+        yield from _client_conflicts(profile, script)
     elif h.suite:
-        yield from _server_obstacles(profile, h.suite, h.version, h.resumed)
+        yield from _server_conflicts(profile, h.suite, h.version, h.resumed)
     elif script.is_whole:
         yield (*_HELLO, *_CERTIFICATE, *_CLIENT_AUTH), "ends before the server chooses anything"
 
 
-def _client_obstacles(profile: Profile, script: RecordedSteps) -> Obstacles:
+def _client_conflicts(profile: Profile, script: RecordedSteps) -> Conflicts:
     hello = next(step.message for step in script.steps if step.sender == CLIENT)
     if not isinstance(hello, m.ClientHello):
         yield (*_HELLO, "--sni"), "does not open with a ClientHello that can be changed"
@@ -154,7 +154,7 @@ def _has_group(profile: Profile, suite: Suite | None, version: int) -> bool:
     return any(groups.fits_version(group, version == TLS13) for group in profile.groups)
 
 
-def _server_obstacles(profile: Profile, suite: Suite, version: int, resumed: bool) -> Obstacles:
+def _server_conflicts(profile: Profile, suite: Suite, version: int, resumed: bool) -> Conflicts:
     uses = f"uses {suite.name} in {VERSIONS.name(version)}"
     tls13 = version == TLS13
 

@@ -6,7 +6,8 @@ from tlsreplay.crypto import hpke
 from tlsreplay.double.profile import Profile
 from tlsreplay.endpoint.script import RecordedSteps
 from tlsreplay.errors import UsageError
-from tlsreplay.keyring.echkeys import EchKey, read_ech_configs
+from tlsreplay.keyring.echkeys import read_ech_configs
+from tlsreplay.keyring.keyring import EchKey
 from tlsreplay.pki import seeds
 from tlsreplay.protocol.keys.ech import is_supported
 from tlsreplay.protocol.state import Handshake

@@ -17,7 +17,13 @@ from tlsreplay.double.ech import with_ech
 from tlsreplay.double.exact import ExactConnection
 from tlsreplay.double.faults.breaking import resolved
 from tlsreplay.double.faults.kinds import KINDS
-from tlsreplay.double.faults.table import Fault, Faults, check_together, check_transport, flaws_of
+from tlsreplay.double.faults.table import (
+    Fault,
+    Faults,
+    certificate_faults_of,
+    check_together,
+    check_transport,
+)
 from tlsreplay.double.negotiate.client import ClientNegotiator
 from tlsreplay.double.negotiate.credentials import Credentials, minted
 from tlsreplay.double.negotiate.server import ServerNegotiator
@@ -107,7 +113,7 @@ class DoubleFactory:
         self.recorded_steps = RecordedSteps(recording) if recording else None
         self.exact = profile.options.get("exact", False)
         self.faults, self._notes = list(faults), list(notes)
-        self.certificate_faults = flaws_of(self.faults)
+        self.certificate_faults = certificate_faults_of(self.faults)
         self.sessions = Sessions(profile.psks)
         self.recording_count = 1  # how many recordings it plays, one in each connection
         # In DTLS, the seconds after a fault in which a peer has to go on. None for the timeout.
@@ -205,11 +211,11 @@ class DoubleFactory:
         values = NewValues(side, profile.seed, number)
         keyring = Keyring(values, self.sessions, EchKeys(profile.ech_keys))
         values.conversation = conversation = Conversation(keyring, DTLS if profile.is_dtls else TLS)
-        flaws = flaws_of(chosen)
+        kinds = certificate_faults_of(chosen)
         negotiator = (ClientNegotiator if side == CLIENT else ServerNegotiator)(
             profile,
             values,
-            Credentials(side, self._minting, conversation, flaws),
+            Credentials(side, self._minting, conversation, kinds),
             ConnectionLog(recorded is not None),
             recorded.handshake if recorded else None,
             self.session,

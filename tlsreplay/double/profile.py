@@ -19,8 +19,7 @@ from tlsreplay.crypto.suites import Suite, suite_of, usable_suites
 from tlsreplay.double.options import Options, flag
 from tlsreplay.double.script.data import Mode
 from tlsreplay.errors import UsageError
-from tlsreplay.keyring.echkeys import EchKey
-from tlsreplay.keyring.keyring import Session
+from tlsreplay.keyring.keyring import EchKey, Session
 from tlsreplay.pki.identity import Identity, read_identity
 from tlsreplay.protocol.rules.permitted import key_can_sign, key_fits_suite
 from tlsreplay.sides import CLIENT, SERVER, Side

@@ -20,7 +20,7 @@ from tlsreplay.crypto.publickeys import (
     raw_public_key,
     with_public_key,
 )
-from tlsreplay.double.faults.table import Fault, Faults, flaws_of
+from tlsreplay.double.faults.table import Fault, Faults, certificate_faults_of
 from tlsreplay.double.negotiate.credentials import minted
 from tlsreplay.double.profile import Profile
 from tlsreplay.edit.secrets import SEED, KeptValues, RecordedSecrets
@@ -122,12 +122,12 @@ class _Resealing:
         return self.recording.transcript.stream(entry.sender)[record.start : record.end]
 
     def _certificate(self, side: Side, message: m.Certificate) -> m.Certificate:
-        flaws = flaws_of(self._faults[side].all)
-        if not message.certificate_list or not (flaws or side in self.rekeyed):
+        kinds = certificate_faults_of(self._faults[side].all)
+        if not message.certificate_list or not (kinds or side in self.rekeyed):
             return message
         leaf, *rest = message.certificate_list
-        if flaws:
-            identity = next(minted(side, Profile(seed=SEED), leaf.cert_data, flaws))
+        if kinds:
+            identity = next(minted(side, Profile(seed=SEED), leaf.cert_data, kinds))
             key, (der, *others) = identity.key, identity.chain
             rest = [
                 m.CertificateEntry(other, None if leaf.extensions is None else ())

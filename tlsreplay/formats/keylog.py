@@ -40,7 +40,7 @@ class KeyLogEntry(NamedTuple):
 class KeyLogFile(NamedTuple):
     entries: list[KeyLogEntry]  # in order, and all: Go's tests use one random for everything
     damaged: list[FormatError]  # the first of each kind of fault in a line
-    stray: FormatError | None  # at the first line that is no entry, if there are no entries
+    refusal: FormatError | None  # at the first line that is no entry, if there are no entries
 
     @property
     def warnings(self) -> list[str]:
@@ -58,8 +58,8 @@ def parse_keylog(data: bytes, path: str | None = None) -> KeyLogFile:
 
 
 def _checked(log: KeyLogFile) -> KeyLogFile:
-    if log.stray:
-        raise log.stray
+    if log.refusal:
+        raise log.refusal
     return log
 
 
@@ -67,7 +67,7 @@ def scan_keylog(data: bytes, path: str | None = None) -> KeyLogFile:
     """The entries in any text. Lines with other labels are passed over, as RFC 9850 asks."""
     entries: list[KeyLogEntry] = []
     damaged: dict[str, FormatError] = {}
-    stray = None
+    first_other_line = None
     as_written = re.compile(rf"({_USED_LABEL}) ([0-9a-f]{{64}}) ([0-9a-f]+)".encode()).fullmatch
     for number, raw in enumerate(normalised(data, path).split(b"\n"), 1):
         try:
@@ -77,12 +77,14 @@ def scan_keylog(data: bytes, path: str | None = None) -> KeyLogFile:
             line, known = checked_line(raw, path, number).partition("#")[0], len(entries)
             entries += _entries_in(line)
             if len(entries) == known and line.strip():
-                stray = stray or number
+                first_other_line = first_other_line or number
         except FormatError as error:
             damaged.setdefault(error.reason, FormatError(error.reason, path, number))
     refusal = None
-    if stray and not entries and not any(_DAMAGED in reason for reason in damaged):
-        refusal = FormatError("not a key log: expected `LABEL CLIENT_RANDOM SECRET`", path, stray)
+    if first_other_line and not entries and not any(_DAMAGED in reason for reason in damaged):
+        refusal = FormatError(
+            "not a key log: expected `LABEL CLIENT_RANDOM SECRET`", path, first_other_line
+        )
     return KeyLogFile(entries, list(damaged.values())[: limits.KEYLOG_WARNINGS], refusal)
 
 

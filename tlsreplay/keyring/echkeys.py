@@ -4,21 +4,16 @@ import base64
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from tlsreplay.crypto.hpke import KEMS
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.text import StrPath, read_file
-from tlsreplay.keyring.keyring import EchSecret, Source
+from tlsreplay.keyring.keyring import EchKey, EchSecret, Source
 from tlsreplay.wire import ech
 from tlsreplay.wire.codec import DecodeError
 
 _PEM = re.compile(rb"-----BEGIN ECHCONFIG-----([\w\s+/=]*)-----END")
-
-
-class EchKey(NamedTuple):
-    config: ech.ConfigContents
-    private: bytes  # as HPKE serialises it
 
 
 class EchKeys(Source):

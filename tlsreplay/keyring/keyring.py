@@ -1,15 +1,12 @@
 """A keyring asks its sources for candidates. Which one is right, only the conversation can tell."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tlsreplay.crypto.groups import Group
 from tlsreplay.crypto.publickeys import PublicKey
 from tlsreplay.sides import Side
 from tlsreplay.wire.ech import ConfigContents
-
-if TYPE_CHECKING:
-    from tlsreplay.keyring.echkeys import EchKey
 
 
 class Candidate(NamedTuple):
@@ -56,6 +53,11 @@ class KeyTransport(NamedTuple):
     client_random: bytes
 
 
+class EchKey(NamedTuple):
+    config: ConfigContents
+    private: bytes  # as HPKE serialises it
+
+
 class EchSecret(NamedTuple):
     """What may open an inner hello: the ECH_CONFIG and ECH_SECRET of a key log."""
 
@@ -89,7 +91,7 @@ class Source:
         """For the outer hello with this encapsulated key and random."""
         return ()
 
-    def ech_keys(self) -> "list[EchKey]":
+    def ech_keys(self) -> list[EchKey]:
         """Those that a server could use."""
         return []
 
@@ -123,5 +125,5 @@ class Keyring(Source):
         for source in self.sources:
             yield from source.ech_secrets(enc, client_random)
 
-    def ech_keys(self) -> "list[EchKey]":
+    def ech_keys(self) -> list[EchKey]:
         return [key for source in self.sources for key in source.ech_keys()]

@@ -127,7 +127,7 @@ class _Double:
         self._files.remove()
 
     def check(self) -> None:
-        """Close, and raise AssertionError with the decoded conversation if a peer strayed."""
+        """Close, and raise AssertionError with the decoded conversation if a peer deviated."""
         __tracebackhide__ = True
         self._check_own_part()
         if self._expectation:

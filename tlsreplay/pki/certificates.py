@@ -24,7 +24,7 @@ _INTERMEDIATES = (
     *("path-too-long", "name-constraint"),
 )
 # Each flaw that a certificate can be given, with the part of it that the flaw decides.
-FLAWS = {
+CERTIFICATE_FAULTS = {
     **dict.fromkeys(("expired", "not-yet-valid"), "dates"),
     **dict.fromkeys(("wrong-host", "similar-host", "no-san"), "names"),
     **dict.fromkeys(("self-signed", "untrusted-root", "missing-intermediate"), "issuer"),
@@ -128,8 +128,8 @@ class Authority:
         elif "forged-root" in request.faults:
             issuer = self._holder("tlsreplay forged CA")._replace(name=self._root.name)
             chain = [self._root_certificate(issuer, "forged")]
-        elif flaws := request.faults.intersection(_INTERMEDIATES):
-            issuer, chain = self._intermediate(min(flaws))
+        elif kinds := request.faults.intersection(_INTERMEDIATES):
+            issuer, chain = self._intermediate(min(kinds))
         usages = ["digital_signature", *(["key_encipherment"] if request.kind == "RSA" else [])]
         purposes = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         if "wrong-key-usage" in request.faults:

@@ -58,11 +58,11 @@ class Console:
         flags = self.flags
         if not flags.keys() & {"-CAfile", "-verifyCAfile", "-attime", "-verify_return_error"}:
             return None
-        from tlsreplay.shim.trust import Trust  # slow to import
+        from tlsreplay.shim.trust import VerifyOptions  # slow to import
 
         files = [flags.files[flags[name]] for name in ("-CAfile", "-verifyCAfile") if name in flags]
         depth = int(flags.get("-Verify", flags.get("-verify", 100)))
-        trust = Trust(files, int(flags["-attime"]) if "-attime" in flags else None, depth)
+        trust = VerifyOptions(files, int(flags["-attime"]) if "-attime" in flags else None, depth)
 
         def check(chain: list[bytes]) -> None:
             if alert := trust.objection(chain):

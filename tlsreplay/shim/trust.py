@@ -9,7 +9,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from tlsreplay.errors import UsageError
 
 
-class Trust:
+class VerifyOptions:
     """`depth` is how many certificates may stand between the peer's own and the CA."""
 
     def __init__(self, files: list[bytes], at: int | None, depth: int) -> None:

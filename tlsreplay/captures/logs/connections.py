@@ -30,7 +30,7 @@ _LOST_PACKET = re.compile(rb"\[-?\d+ bytes missing in capture file\]")  # among 
 
 
 @dataclass(eq=False)
-class Connection:
+class LoggedConnection:
     holds: Holds
     dumps: list[Dump] = field(default_factory=list)
     client: int | None = None  # the direction of its ClientHello
@@ -41,7 +41,9 @@ class Connection:
     awaits_second_hello: bool = False
 
 
-def connections_in(log: Log, path: str | None = None, whole: bool = False) -> list[Connection]:
+def connections_in(
+    log: Log, path: str | None = None, whole: bool = False
+) -> list[LoggedConnection]:
     """`whole` keeps the bytes whose sender nothing shows, as a connection of their own."""
     dumps, holds = log.dumps, log.holds
     rest: list[Dump] = []
@@ -65,15 +67,15 @@ def connections_in(log: Log, path: str | None = None, whole: bool = False) -> li
             _mark_lost_packets(connection.dumps)
     if found:
         found[-1].doubts += doubts
-    return [*found, Connection(holds, rest)] if whole and rest else found
+    return [*found, LoggedConnection(holds, rest)] if whole and rest else found
 
 
 class _Sorter:
     def __init__(self, holds: Holds, path: str | None) -> None:
         self.holds, self.path = holds, path
-        self.connections: list[Connection] = []
-        self._by_source: dict[tuple[str | None, str | None], Connection] = {}
-        self._threads: dict[Connection, str | None] = {}  # the one that began each
+        self.connections: list[LoggedConnection] = []
+        self._by_source: dict[tuple[str | None, str | None], LoggedConnection] = {}
+        self._threads: dict[LoggedConnection, str | None] = {}  # the one that began each
 
     def add(self, dump: Dump) -> None:
         connection = self._by_source.get((dump.connection, dump.thread))
@@ -96,19 +98,19 @@ class _Sorter:
         connection.dumps.append(dump)
         self._by_source[dump.connection, dump.thread] = connection
 
-    def _is_in_doubt(self, connection: Connection, dump: Dump) -> bool:
+    def _is_in_doubt(self, connection: LoggedConnection, dump: Dump) -> bool:
         is_foreign = dump.thread != self._threads[connection] and not is_header(dump.data)
         return is_foreign and len(self.connections) > 1 and not connection.doubts
 
-    def _start(self, dump: Dump) -> Connection:
+    def _start(self, dump: Dump) -> LoggedConnection:
         if len(self.connections) >= limits.LOG_CONNECTIONS:
             reason = f"the log is over the limit of {limits.LOG_CONNECTIONS} connections"
             raise FormatError(reason, self.path, dump.line)
-        self.connections.append(Connection(self.holds))
+        self.connections.append(LoggedConnection(self.holds))
         self._threads[self.connections[-1]] = dump.thread
         return self.connections[-1]
 
-    def _for_client_hello(self, connection: Connection, hello: Dump) -> Connection:
+    def _for_client_hello(self, connection: LoggedConnection, hello: Dump) -> LoggedConnection:
         headers = _headers_before(connection, hello)
         declared = sum(length_in(header.data) for header in headers)
         # A log of messages shows a renegotiation's hello too, but its record is longer than it.
@@ -121,14 +123,14 @@ class _Sorter:
         connection.awaits_server_hello, connection.awaits_second_hello = True, False
         return connection
 
-    def _has_unanswered_twin(self, connection: Connection, hello: Dump) -> bool:
+    def _has_unanswered_twin(self, connection: LoggedConnection, hello: Dump) -> bool:
         """Whether a second ServerHello may answer the connection before, which bears its name."""
         if len(self.connections) < 2 or connection.mixed_from or hello.thread:
             return False
         twin = self.connections[-2]
         return twin.awaits_server_hello and twin.dumps[0].connection == hello.connection
 
-    def _for_server_hello(self, connection: Connection, hello: Dump) -> Connection:
+    def _for_server_hello(self, connection: LoggedConnection, hello: Dump) -> LoggedConnection:
         latest = self.connections[-1]
         if hello.thread and not connection.awaits_server_hello and latest.awaits_server_hello:
             connection = _moved(_headers_before(connection, hello), connection, latest)
@@ -149,7 +151,7 @@ def _is_alert(dump: Dump) -> bool:
     return data[0] == ALERT or is_disguised
 
 
-def _headers_before(connection: Connection, message: Dump) -> list[Dump]:
+def _headers_before(connection: LoggedConnection, message: Dump) -> list[Dump]:
     """The record headers that were dumped apart from a handshake message, just before it."""
     headers: list[Dump] = []
     own = (d for d in reversed(connection.dumps[-_RECENT:]) if d.thread == message.thread)
@@ -160,12 +162,14 @@ def _headers_before(connection: Connection, message: Dump) -> list[Dump]:
     return headers
 
 
-def _has_records(connection: Connection, but: list[Dump]) -> bool:
+def _has_records(connection: LoggedConnection, but: list[Dump]) -> bool:
     """Whether it is the end of an earlier connection, and not the plain text before TLS."""
     return any(record_size(dump.data) and dump not in but for dump in connection.dumps)
 
 
-def _moved(dumps: list[Dump], source: Connection, target: Connection) -> Connection:
+def _moved(
+    dumps: list[Dump], source: LoggedConnection, target: LoggedConnection
+) -> LoggedConnection:
     recent = source.dumps[-_RECENT:]
     source.dumps[-_RECENT:] = [dump for dump in recent if dump not in dumps]
     target.dumps += dumps

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tlsreplay.captures.logs.connections import Connection, connections_in
+from tlsreplay.captures.logs.connections import LoggedConnection, connections_in
 from tlsreplay.captures.logs.messages import content_type_of
 from tlsreplay.captures.logs.records import is_header
 from tlsreplay.formats.excerpt import Message, Row, Run, find_runs
@@ -33,7 +33,7 @@ def _runs_of(logs: list[Log], path: str | None) -> list[Run]:
     return [run for connection in found for run in _runs(connection) if run.rows]
 
 
-def _runs(connection: Connection) -> Iterator[Run]:
+def _runs(connection: LoggedConnection) -> Iterator[Run]:
     """One for each flow, and another after each gap."""
     run: Run | None = None
     previous: Dump | None = None
@@ -57,7 +57,7 @@ def _runs(connection: Connection) -> Iterator[Run]:
         yield run
 
 
-def _sender(connection: Connection, dump: Dump) -> Side | None:
+def _sender(connection: LoggedConnection, dump: Dump) -> Side | None:
     if connection.client is None:
         return None
     return CLIENT if dump.direction == connection.client else SERVER

@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import groupby
 
 from tlsreplay.captures import recognition, tds
-from tlsreplay.captures.logs.connections import Connection, connections_in
+from tlsreplay.captures.logs.connections import LoggedConnection, connections_in
 from tlsreplay.captures.logs.messages import clear_part
 from tlsreplay.captures.search import Found, Remark, Search
 from tlsreplay.captures.udp.dtls import DtlsConnection
@@ -61,7 +61,7 @@ class LogScan(Search):
         if self.not_tls == taken and not any(log.is_named for log in logs):
             raise FormatError(_NOTHING, path)
 
-    def _take(self, connection: Connection, earlier: set[bytes | None]) -> None:
+    def _take(self, connection: LoggedConnection, earlier: set[bytes | None]) -> None:
         line = connection.dumps[0].line
         if DtlsConnection.opens(bytes(connection.dumps[0].data)):
             self._take_dtls(connection)
@@ -96,7 +96,7 @@ class LogScan(Search):
             self.secrets.add(KeyLogEntry("CLIENT_RANDOM", found.random, key) for key in masters)
         self.keep(line, found)
 
-    def _take_dtls(self, connection: Connection) -> None:
+    def _take_dtls(self, connection: LoggedConnection) -> None:
         """Only where each dump is one read or write of the socket is it one datagram."""
         first = connection.dumps[0]
         if connection.holds is not Holds.WIRE or first.size is None:
@@ -129,7 +129,7 @@ class LogScan(Search):
         self.keep(first.line, found)
 
 
-def _flows(connection: Connection) -> tuple[list[tuple[int, bytes]], list[Remark]]:
+def _flows(connection: LoggedConnection) -> tuple[list[tuple[int, bytes]], list[Remark]]:
     """The connection as far as it is whole, and what there is to say of that."""
     dumps: list[Dump] = []
     remarks = [_at(line, text) for line, text in connection.doubts]

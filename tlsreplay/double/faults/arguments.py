@@ -9,7 +9,7 @@ from tlsreplay.endpoint.plugs import Inserted
 from tlsreplay.endpoint.script import BrokenRecord
 from tlsreplay.errors import UsageError
 from tlsreplay.names import one_of
-from tlsreplay.pki.certificates import FLAWS
+from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
 from tlsreplay.wire import messages as m
 from tlsreplay.wire import paths, registry
 from tlsreplay.wire.codec import Int, Opaque, Vector
@@ -109,7 +109,7 @@ PLAIN: dict[str, Callable[[str], Any]] = {
     "BYTES": _size,
     "DESCRIPTION": _alert,
     "HEX": from_hex,
-    "KIND": lambda text: one_of(text, FLAWS, "a certificate fault"),
+    "KIND": lambda text: one_of(text, CERTIFICATE_FAULTS, "a certificate fault"),
     "LENGTH": lambda text: number(text, 0xFFFFFF, what="a length"),
     "NAME": paths.extension_type,
     "NEXT": lambda text: number(text, 0xFF, HANDSHAKE_TYPES, "a handshake message"),

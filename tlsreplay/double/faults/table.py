@@ -16,7 +16,7 @@ from tlsreplay.endpoint.plugs import FaultInjector, Outgoing
 from tlsreplay.endpoint.script import kind_of
 from tlsreplay.errors import UsageError
 from tlsreplay.names import one_of
-from tlsreplay.pki.certificates import FLAWS
+from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import compression, paths
 from tlsreplay.wire import messages as m
@@ -125,7 +125,7 @@ def _hook(hook: Hook) -> Fault:
     return Fault(name, FaultKind(name, Stage.HOOK, effect, "it changed no message"))
 
 
-def flaws_of(faults: Iterable[Fault]) -> frozenset[str]:
+def certificate_faults_of(faults: Iterable[Fault]) -> frozenset[str]:
     """What is to be wrong with the certificate."""
     return frozenset(fault.arguments[0] for fault in faults if fault.kind is KINDS["cert"])
 
@@ -145,7 +145,7 @@ def check_together(faults: Iterable[Fault]) -> None:
     seen: dict[object, Fault] = {}
     for fault in faults:
         if fault.kind is KINDS["cert"]:
-            subject: object = FLAWS[fault.arguments[0]]
+            subject: object = CERTIFICATE_FAULTS[fault.arguments[0]]
         elif fault.kind.stage is Stage.SEND and fault.message:
             subject = fault.message, fault.nth_message
         else:

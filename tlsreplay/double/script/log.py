@@ -7,7 +7,7 @@ from contextlib import contextmanager
 class ConnectionLog:
     def __init__(self, recorded: bool) -> None:
         self.notes: list[str] = []  # what was adapted or made up
-        self.deviation: str | None = None  # the first way in which the peer strayed
+        self.deviation: str | None = None  # the first way in which the peer deviated
         self.awaiting = "the peer"
         self._noting = recorded  # a built-in side has no recording to differ from
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tlsreplay import limits
 from tlsreplay.formats.capture.ordering import merge
 from tlsreplay.formats.capture.segments import ACK, FIN, RST, SYN, Segment
-from tlsreplay.formats.capture.stream import MASK, Damage, Piece, Stream
+from tlsreplay.formats.capture.stream import MASK, Damage, Payload, Stream
 
 # Numbers further than this from a connection's belong to another on the same ports.
 _WINDOW = 64 * limits.MIB
@@ -37,7 +37,7 @@ class TcpConnection:
 
     @property
     def has_cut_frame(self) -> bool:
-        return any(piece.missing for stream in self.streams for piece in stream.pieces)
+        return any(payload.missing for stream in self.streams for payload in stream.payloads)
 
     def distance(self, segment: Segment) -> int | None:
         """How far a segment is from this connection's numbers. None if it is another's."""
@@ -111,12 +111,12 @@ class TcpConnection:
             own.fin = end
             self.closed = self.closed or peer.fin is not None
         if end > start and not self.released:
-            own.pieces.append(Piece(start, number, data, missing, heard))
+            own.payloads.append(Payload(start, number, data, missing, heard))
             self.held += end - start
 
     def payloads(self) -> Iterator[bytes]:
         """The data of each segment, also of those beyond a gap."""
-        return (piece.data for stream in self.streams for piece in stream.pieces)
+        return (payload.data for stream in self.streams for payload in stream.payloads)
 
     def assemble(self) -> Assembled:
         order = self._opener, 1 - self._opener

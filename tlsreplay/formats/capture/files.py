@@ -189,14 +189,14 @@ def _reader_for(stream: _ExactStream, path: str) -> _Pcap | _PcapNg:
     return reader
 
 
-class Recording(NamedTuple):
+class CapturedConnection(NamedTuple):
     """One connection to write."""
 
     comment: str
     parts: Iterable[bytes | str]  # Ethernet frames, and key logs to embed between them
 
 
-def write_capture(recordings: Iterable[Recording]) -> Iterator[bytes]:
+def write_capture(recordings: Iterable[CapturedConnection]) -> Iterator[bytes]:
     """A pcapng file, in pieces."""
     writer: Any = RawPcapNgWriter(os.devnull)  # it only opens files by name
     writer.f.close()

@@ -51,7 +51,7 @@ def _runs(stream: Stream, peer: Stream, size: int) -> list[_Run]:
     peer_size = peer.end - peer_start
     marks = [
         (position + len(data) - start, 0 if heard is None else heard - peer_start, number)
-        for position, number, data, _, heard in stream.pieces
+        for position, number, data, _, heard in stream.payloads
     ]
     runs: list[_Run] = []
     for end, heard, number in sorted(marks, reverse=True):

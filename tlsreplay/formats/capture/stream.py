@@ -14,7 +14,7 @@ _HALF, MASK = 1 << 31, (1 << 32) - 1
 _by_position = attrgetter("position")
 
 
-class Piece(NamedTuple):
+class Payload(NamedTuple):
     position: int
     number: int  # of its packet
     data: bytes
@@ -28,11 +28,11 @@ class Damage(NamedTuple):
 
 
 class Stream:
-    __slots__ = ("_pieces", "_tail", "fin", "high", "low", "seen", "syn", "witness")
+    __slots__ = ("_payloads", "_tail", "fin", "high", "low", "seen", "syn", "witness")
 
     def __init__(self) -> None:
-        self._pieces: list[Piece] = []
-        self._tail: list[bytes] = []  # if not empty, the parts of the last piece's data
+        self._payloads: list[Payload] = []
+        self._tail: list[bytes] = []  # if not empty, the parts of the last payload's data
         self.syn: int | None = None  # the position of the first byte
         self.fin: int | None = None  # the position after the last byte
         # The positions that any packet has named, in its sequence number or its ACK:
@@ -41,25 +41,25 @@ class Stream:
         self.witness = 0  # the packet that named `high`
 
     @property
-    def pieces(self) -> list[Piece]:
+    def payloads(self) -> list[Payload]:
         self._end_run()
-        return self._pieces
+        return self._payloads
 
     def _end_run(self) -> None:
         if len(self._tail) > 1:
-            self._pieces[-1] = self._pieces[-1]._replace(data=b"".join(self._tail))
+            self._payloads[-1] = self._payloads[-1]._replace(data=b"".join(self._tail))
         self._tail.clear()
 
     def extend(self, number: int, data: bytes, heard: int) -> None:
-        """Add data at `high`. A run of such segments with one ACK number becomes one piece."""
-        if self._tail and self._pieces[-1].heard == heard:
+        """Add data at `high`. A run of such segments with one ACK number becomes one payload."""
+        if self._tail and self._payloads[-1].heard == heard:
             self._tail.append(data)
         else:
-            self.pieces.append(Piece(self.high, number, data, 0, heard))
+            self.payloads.append(Payload(self.high, number, data, 0, heard))
             self._tail = [data]
 
     def release(self) -> None:
-        self._pieces, self._tail = [], []
+        self._payloads, self._tail = [], []
 
     @property
     def start(self) -> int:
@@ -69,14 +69,16 @@ class Stream:
     def end(self) -> int:
         if self.fin is not None:
             return self.fin
-        sent = max((p.position + len(p.data) + p.missing for p in self.pieces), default=self.start)
+        sent = max(
+            (p.position + len(p.data) + p.missing for p in self.payloads), default=self.start
+        )
         # One position more than was sent may be a FIN that the capture lacks.
         return self.high if self.high > sent + 1 else sent
 
     @property
     def has_gap(self) -> bool:
         reached = self.start
-        for position, _, data, _, _ in sorted(self.pieces, key=_by_position):
+        for position, _, data, _, _ in sorted(self.payloads, key=_by_position):
             if position > reached:
                 return True
             if position + len(data) > reached:
@@ -104,11 +106,14 @@ class Stream:
     def assemble(self, sender: bytes) -> tuple[bytes, Damage | None]:
         """The bytes up to the first that is missing or in doubt, and what is wrong there."""
         data, start = bytearray(), self.start
-        self.pieces.sort(key=_by_position)
-        ends = list(accumulate((len(piece.data) for piece in self.pieces), initial=start))
-        if ends == [*map(_by_position, self.pieces), self.end]:  # as nearly always; it saves a copy
-            return b"".join(piece.data for piece in self.pieces), None
-        for position, number, part, _, _ in self.pieces:
+        self.payloads.sort(key=_by_position)
+        ends = list(accumulate((len(payload.data) for payload in self.payloads), initial=start))
+        if ends == [
+            *map(_by_position, self.payloads),
+            self.end,
+        ]:  # as nearly always; it saves a copy
+            return b"".join(payload.data for payload in self.payloads), None
+        for position, number, part, _, _ in self.payloads:
             offset = position - start
             if offset == len(data):
                 data += part
@@ -131,7 +136,7 @@ class Stream:
 
     def _gap(self, sender: bytes, offset: int, size: int, number: int) -> Damage:
         what = f"{size} byte{'s' * (size != 1)} from {describe(sender)} at offset {offset}"
-        for position, cut_number, data, missing, _ in self.pieces:
+        for position, cut_number, data, missing, _ in self.payloads:
             if 0 <= self.start + offset - position - len(data) < missing:
                 return Damage(cut_number, f"the frame is cut, and the capture lacks {what}")
         return Damage(number, f"it shows a gap: the capture lacks {what}")

@@ -78,7 +78,7 @@ class Tracker:
         same_ports = self._by_ends.setdefault(_key(*connection.ends), [])
         same_ports.append(connection)
         if len(same_ports) > _SAME_PORTS:
-            # Stray packets start connections too, and must not push out a live one.
+            # Unrelated packets start connections too, and must not push out a live one.
             old = min(same_ports[:-1], key=lambda c: not c.closed and c.held and 1 + c.has_start)
             if not old.closed:
                 old.faults.append(Damage(segment.number, "its ports are reused before it ends"))

@@ -16,7 +16,7 @@ TLS_HEADER_BYTES = 4  # the type and the length, with which the header starts
 _RANDOM = slice(2, 34)
 
 
-class Piece(NamedTuple):
+class HandshakeFragment(NamedTuple):
     """A fragment, with the fields of its header."""
 
     msg_type: int
@@ -37,21 +37,25 @@ class Piece(NamedTuple):
         return self.start + HEADER_BYTES + len(self.data)
 
 
-def pieces_in(content: bytes) -> Iterator[Piece]:
+def fragments_in(content: bytes) -> Iterator[HandshakeFragment]:
     """Raises DecodeError."""
     reader = Reader(content)
     while (start := reader.position) < reader.end:
         try:
             fields = [int.from_bytes(reader.take(size)) for size in (1, 3, 2, 3)]
-            piece = Piece(fields[0], fields[1], fields[2], fields[3], reader.vector(3), start)
+            fragment = HandshakeFragment(
+                fields[0], fields[1], fields[2], fields[3], reader.vector(3), start
+            )
         except DecodeError as error:
             raise DecodeError(start, f"a handshake fragment {error.reason} in its record") from None
-        if (end := piece.offset + len(piece.data)) > piece.length:
-            raise DecodeError(start, f"a fragment ends at byte {end} of {piece.length}")
-        if piece.length > limits.MESSAGE_BYTES:
+        if (end := fragment.offset + len(fragment.data)) > fragment.length:
+            raise DecodeError(start, f"a fragment ends at byte {end} of {fragment.length}")
+        if fragment.length > limits.MESSAGE_BYTES:
             limit = f"over the limit of {limits.MESSAGE_BYTES}"
-            raise DecodeError(start, f"a fragment's message declares {piece.length} bytes, {limit}")
-        yield piece
+            raise DecodeError(
+                start, f"a fragment's message declares {fragment.length} bytes, {limit}"
+            )
+        yield fragment
 
 
 def fragment_of(
@@ -67,7 +71,7 @@ def fragment_of(
 class Incoming:
     """One message, of which some fragment has arrived."""
 
-    def __init__(self, first: Piece, record: ReceivedRecord, epoch: int) -> None:
+    def __init__(self, first: HandshakeFragment, record: ReceivedRecord, epoch: int) -> None:
         self.first, self.epoch, self._body = first, epoch, Reassembly()
         self._header = Fragment(record, first.start, first.start + TLS_HEADER_BYTES)
         self.kind = m.kind_numbered(first.msg_type) or m.UnknownHandshake
@@ -91,21 +95,25 @@ class Incoming:
     def fragments(self) -> tuple[Fragment, ...]:
         return self._header, *self._body.fragments(0, self.size)
 
-    def has(self, piece: Piece) -> bool:
+    def has(self, fragment: HandshakeFragment) -> bool:
         """Whether all of a fragment's bytes have come before."""
-        if (end := piece.offset + len(piece.data)) <= self.size:
+        if (end := fragment.offset + len(fragment.data)) <= self.size:
             return True
-        known = self._body.fragments(piece.offset, end)
-        return sum(part.end - part.start for part in known) == len(piece.data)
+        known = self._body.fragments(fragment.offset, end)
+        return sum(part.end - part.start for part in known) == len(fragment.data)
 
-    def add(self, piece: Piece, record: ReceivedRecord) -> Problem | None:
+    def add(self, fragment: HandshakeFragment, record: ReceivedRecord) -> Problem | None:
         """Take a fragment, unless it differs from an earlier one. Raises Unsupported."""
         first = self.first
-        if (piece.msg_type, piece.length) != (first.msg_type, first.length):
+        if (fragment.msg_type, fragment.length) != (first.msg_type, first.length):
             earlier = f"that of a {first.name} of {first.length}"
-            text = f"has {piece.length} bytes, but its message_seq {first.message_seq} is {earlier}"
+            text = (
+                f"has {fragment.length} bytes, but its message_seq {first.message_seq} is {earlier}"
+            )
             return broken("copies-agree", None, text)
-        return self._body.add(piece.offset, Fragment(record, piece.start + HEADER_BYTES, piece.end))
+        return self._body.add(
+            fragment.offset, Fragment(record, fragment.start + HEADER_BYTES, fragment.end)
+        )
 
 
 class _Key(NamedTuple):
@@ -126,12 +134,12 @@ class Inbox:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def find(self, piece: Piece, epoch: int) -> Incoming | None:
-        return self._all.get(_key(piece, epoch))
+    def find(self, fragment: HandshakeFragment, epoch: int) -> Incoming | None:
+        return self._all.get(_key(fragment, epoch))
 
-    def start(self, piece: Piece, record: ReceivedRecord, epoch: int) -> Incoming:
-        key = _key(piece, epoch)
-        message = self._all[key] = self._waiting[key] = Incoming(piece, record, epoch)
+    def start(self, fragment: HandshakeFragment, record: ReceivedRecord, epoch: int) -> Incoming:
+        key = _key(fragment, epoch)
+        message = self._all[key] = self._waiting[key] = Incoming(fragment, record, epoch)
         return message
 
     def waiting(self, epoch: int, message_seq: int) -> Incoming | None:
@@ -156,6 +164,6 @@ class Inbox:
                 self._all.pop(key, None)
 
 
-def _key(piece: Piece, epoch: int) -> _Key:
-    is_finished = epoch > 0 and piece.msg_type == HANDSHAKE_TYPES["Finished"]
-    return _Key(epoch, piece.message_seq, is_finished)
+def _key(fragment: HandshakeFragment, epoch: int) -> _Key:
+    is_finished = epoch > 0 and fragment.msg_type == HANDSHAKE_TYPES["Finished"]
+    return _Key(epoch, fragment.message_seq, is_finished)

@@ -14,7 +14,7 @@ from tlsreplay.protocol.problems import Cause, Problem, Problems, broken, note, 
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 from tlsreplay.transport.datagrams import Datagram, DatagramReader
 from tlsreplay.transport.dtls import epochs, records, rules
-from tlsreplay.transport.dtls.fragments import Piece, pieces_in
+from tlsreplay.transport.dtls.fragments import HandshakeFragment, fragments_in
 from tlsreplay.transport.dtls.receiver import WITH_COOKIE, Receiver
 from tlsreplay.transport.dtls.records import CLEAR, Number
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread
@@ -41,9 +41,13 @@ class DtlsReader(DatagramReader):
         self._is_over_limit = False
 
     def read(self, flows: Sequence[Flow]) -> Iterator[Event]:
-        first = [(f.sender, piece) for f in flows[:_FIRST_FLOWS] for piece in _clear_pieces(f.data)]
+        first = [
+            (f.sender, fragment)
+            for f in flows[:_FIRST_FLOWS]
+            for fragment in _clear_fragments(f.data)
+        ]
         self._receivers[SERVER].unanswered = _unanswered(first)
-        if _starts_after_cookie([piece for sender, piece in first if sender == CLIENT]):
+        if _starts_after_cookie([fragment for sender, fragment in first if sender == CLIENT]):
             for receiver in self._receivers.values():
                 receiver.inbox.next_seq = 1
         return super().read(flows)
@@ -226,37 +230,43 @@ def _may_hold_data(record: ReceivedRecord, number: Number) -> bool:
     return record.epoch is Epoch.APPLICATION
 
 
-def _starts_after_cookie(pieces: list[Piece]) -> bool:
+def _starts_after_cookie(fragments: list[HandshakeFragment]) -> bool:
     """Whether the client's first message is missing, but is one that no Finished covers."""
-    starts = {piece.message_seq: piece for piece in pieces if not piece.offset}
+    starts = {fragment.message_seq: fragment for fragment in fragments if not fragment.offset}
     if 0 in starts or 1 not in starts or starts[1].name != "ClientHello":
         return False
     after_random = starts[1].data[34:]
     return any(after_random[1 + after_random[0] :][:1]) if after_random else False
 
 
-def _unanswered(pieces: list[tuple[Side, Piece]]) -> set[bytes]:
+def _unanswered(fragments: list[tuple[Side, HandshakeFragment]]) -> set[bytes]:
     """A server that keeps no state may make a new cookie each time that a hello is repeated."""
-    hellos = b"".join(piece.data for sender, piece in pieces if sender == CLIENT)
-    copies = [piece for sender, piece in pieces if sender == SERVER and piece.name in WITH_COOKIE]
+    hellos = b"".join(fragment.data for sender, fragment in fragments if sender == CLIENT)
+    copies = [
+        fragment
+        for sender, fragment in fragments
+        if sender == SERVER and fragment.name in WITH_COOKIE
+    ]
     answered = {p.data: p.message_seq for p in copies if (c := _cookie(p)) and c in hellos}
-    rivals = (piece for piece in copies if piece.message_seq in answered.values())
-    return {piece.data for piece in rivals if piece.data not in answered and _cookie(piece)}
+    rivals = (fragment for fragment in copies if fragment.message_seq in answered.values())
+    return {
+        fragment.data for fragment in rivals if fragment.data not in answered and _cookie(fragment)
+    }
 
 
-def _clear_pieces(data: bytes) -> Iterator[Piece]:
+def _clear_fragments(data: bytes) -> Iterator[HandshakeFragment]:
     position = 0
     with suppress(DecodeError):
         while position < len(data) and records.epoch_field(data, position) == CLEAR:
             record = records.read_record(data, position, [])
             position += len(record.header) + len(record.fragment)
             if record.content_type == HANDSHAKE:
-                yield from pieces_in(record.fragment)
+                yield from fragments_in(record.fragment)
 
 
-def _cookie(piece: Piece) -> bytes | None:
+def _cookie(fragment: HandshakeFragment) -> bytes | None:
     try:
-        raw = bytes([piece.msg_type]) + prefixed(3, piece.data)
+        raw = bytes([fragment.msg_type]) + prefixed(3, fragment.data)
         message = m.decode(HANDSHAKE, raw, Context(dtls=True))
     except DecodeError:
         return None

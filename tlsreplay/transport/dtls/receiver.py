@@ -16,7 +16,13 @@ from tlsreplay.protocol.problems import Problem, broken, note, unchecked
 from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.sides import Side, peer_of
 from tlsreplay.transport.dtls import epochs, rules
-from tlsreplay.transport.dtls.fragments import Inbox, Incoming, Piece, fragment_of, pieces_in
+from tlsreplay.transport.dtls.fragments import (
+    HandshakeFragment,
+    Inbox,
+    Incoming,
+    fragment_of,
+    fragments_in,
+)
 from tlsreplay.transport.dtls.opening import AFTER_GAP, RecordOpener
 from tlsreplay.transport.dtls.records import Number
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread, deliver
@@ -125,31 +131,43 @@ class Receiver:
 
     def _fragments(self, record: ReceivedRecord, number: Number) -> Iterator[Event]:
         try:
-            pieces = list(pieces_in(record.plain.data))
+            fragments = list(fragments_in(record.plain.data))
         except DecodeError as error:
             yield self._invalid(record, broken("fragment-bounds", None, error.reason))
             return
         epoch = self._filed(number.epoch)
-        for piece in pieces:
+        for fragment in fragments:
             self._fragment_count += 1
             self._check_limits()
-            if event := self._piece(piece, record, epoch):
+            if event := self._fragment(fragment, record, epoch):
                 yield event
-        if all(self.inbox.find(piece, epoch) for piece in pieces):
+        if all(self.inbox.find(fragment, epoch) for fragment in fragments):
             self.to_acknowledge.append(number)
 
-    def _piece(self, piece: Piece, record: ReceivedRecord, epoch: int) -> Event | None:
+    def _fragment(
+        self, fragment: HandshakeFragment, record: ReceivedRecord, epoch: int
+    ) -> Event | None:
         """Returns an event unless the fragment adds to a message."""
-        place, message = Fragment(record, piece.start, piece.end), self.inbox.find(piece, epoch)
-        if piece.data in self.unanswered:
-            return self._repeat(place, piece.name, _OTHER_COOKIE)
+        place, message = (
+            Fragment(record, fragment.start, fragment.end),
+            self.inbox.find(fragment, epoch),
+        )
+        if fragment.data in self.unanswered:
+            return self._repeat(place, fragment.name, _OTHER_COOKIE)
         if not message and epoch < self._epoch:
-            return self._stale(piece.name, record.plain.data[piece.start : piece.end], (place,))
-        is_repeat = message and message.has(piece)
-        problem = (message or self.inbox.start(piece, record, epoch)).add(piece, record)
-        if problem and message and piece.name in WITH_COOKIE and piece.name == message.first.name:
+            return self._stale(
+                fragment.name, record.plain.data[fragment.start : fragment.end], (place,)
+            )
+        is_repeat = message and message.has(fragment)
+        problem = (message or self.inbox.start(fragment, record, epoch)).add(fragment, record)
+        if (
+            problem
+            and message
+            and fragment.name in WITH_COOKIE
+            and fragment.name == message.first.name
+        ):
             problem = _OTHER_COOKIE
-        return self._repeat(place, piece.name, problem) if problem or is_repeat else None
+        return self._repeat(place, fragment.name, problem) if problem or is_repeat else None
 
     def _repeat(self, place: Fragment, name: str, problem: Problem | None) -> Event:
         message = m.Repeat(place.record.plain.data[place.start : place.end])

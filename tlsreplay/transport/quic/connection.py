@@ -25,7 +25,7 @@ from tlsreplay.wire.registry import HANDSHAKE, QUIC_V1, QUIC_VERSIONS
 _SERVER_ONLY = "NEW_TOKEN", "HANDSHAKE_DONE"
 
 
-class Connection:
+class QuicState:
     def __init__(self, conversation: Conversation, attempts: Attempts) -> None:
         self.conversation, self.attempts = conversation, attempts
         self.crypto = CryptoStreams(conversation, self._check)

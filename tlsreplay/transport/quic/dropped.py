@@ -1,14 +1,14 @@
 """Whether a receiver did without a packet that does not open. docs/datagrams.md has the table."""
 
 from tlsreplay.sides import CLIENT, SERVER
-from tlsreplay.transport.quic.connection import Connection
+from tlsreplay.transport.quic.connection import QuicState
 from tlsreplay.transport.quic.packets import Kind, Packet, packets_in
 from tlsreplay.wire import messages as m
 
 _SPACES = Kind.INITIAL, Kind.HANDSHAKE, Kind.ONE_RTT
 
 
-def did_without(connection: Connection, time: int, packet: Packet) -> bool:
+def did_without(connection: QuicState, time: int, packet: Packet) -> bool:
     sender, attempts, h = packet.sender, connection.attempts, connection.conversation.first
     is_settled = h.is_complete or connection.is_refused
     # Damage may have changed its type, so it may be a packet of any space.
@@ -36,7 +36,7 @@ def did_without(connection: Connection, time: int, packet: Packet) -> bool:
     return connection.space(sender, Kind.ONE_RTT).goes_on_after(time)
 
 
-def _is_rejected(connection: Connection, packet: Packet) -> bool:
+def _is_rejected(connection: QuicState, packet: Packet) -> bool:
     h = connection.conversation.first
     if packet.kind is not Kind.ZERO_RTT or packet.sender != CLIENT:
         return False
@@ -46,14 +46,14 @@ def _is_rejected(connection: Connection, packet: Packet) -> bool:
     )
 
 
-def _is_of_another_version(connection: Connection, packet: Packet) -> bool:
+def _is_of_another_version(connection: QuicState, packet: Packet) -> bool:
     """Whether the client went on to send the same in a version that the server has."""
     attempts = connection.attempts
     is_other = packet.kind is Kind.OTHER_VERSION and attempts.is_meant(packet.version)
     return is_other and packet.sender == CLIENT and attempts.has_changed_version
 
 
-def _has_secret(connection: Connection, packet: Packet) -> bool:
+def _has_secret(connection: QuicState, packet: Packet) -> bool:
     """Without it, none of its sender's packets opens, and so none can be said to be the odd one."""
     keys = connection.crypto.keys.get((packet.sender, packet.kind))
     return not keys or bool(keys.secret.known)

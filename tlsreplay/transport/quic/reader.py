@@ -17,7 +17,7 @@ from tlsreplay.transport.datagrams import Datagram, DatagramReader, datagrams_of
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.transport.quic.attempts import Attempts
-from tlsreplay.transport.quic.connection import Connection
+from tlsreplay.transport.quic.connection import QuicState
 from tlsreplay.transport.quic.dropped import did_without
 from tlsreplay.transport.quic.handshake import EPOCHS
 from tlsreplay.transport.quic.messages import ClearPacket
@@ -43,7 +43,7 @@ class QuicReader(DatagramReader):
 
     def __init__(self, conversation: Conversation) -> None:
         super().__init__(conversation)
-        self.connection = Connection(conversation, Attempts(()))
+        self.connection = QuicState(conversation, Attempts(()))
         self._opener = Opener()
         self._time = 0
         self._queue: deque[_Arrival] = deque()
@@ -57,7 +57,7 @@ class QuicReader(DatagramReader):
         return super().read(flows)
 
     def look_ahead(self, datagrams: Iterable[Datagram]) -> None:
-        self.connection = Connection(self.conversation, Attempts(datagrams))
+        self.connection = QuicState(self.conversation, Attempts(datagrams))
 
     def feed(self, datagram: Datagram) -> Iterator[Event]:
         for packet in () if self._stopped else packets_in(datagram):
