@@ -12,6 +12,7 @@ from tlsreplay.endpoint.sender import Sender
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.rules.catalogue import RULES
+from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import CLIENT, Side, peer_of
 from tlsreplay.transport.dtls import epochs, fragments
 from tlsreplay.transport.dtls.epochs import EpochCipher, Epochs
@@ -42,7 +43,8 @@ class DatagramSender(Sender):
         self._epochs = Epochs(conversation, side)
         # The client's last Finished, or a KeyUpdate: nothing follows it until it is acknowledged.
         self._blocking: list[Pending] = []
-        self._message_seq, self._numbered, self._joins_next = 0, b"", False
+        self._message_seq, self._joins_next = 0, False
+        self._numbered: Hashed = b""
 
     @property
     def is_blocked(self) -> bool:
@@ -62,7 +64,7 @@ class DatagramSender(Sender):
     def _version_code(self, message: m.Message) -> int:
         return code_of(DtlsVersion(max(self._record_version(message), TLS11)))
 
-    def _hashed(self, raw: bytes) -> bytes:
+    def _hashed(self, raw: bytes) -> Hashed:
         return self._numbered or raw
 
     def _put(self, out: Outgoing, raw: bytes, keys: TrafficKeys | None) -> None:
@@ -106,7 +108,7 @@ class DatagramSender(Sender):
             most = min(most, out.record_limit or most)
             return [raw[start : start + most] for start in range(0, len(raw) or 1, most)]
         message_seq, self._message_seq = self._message_seq, self._message_seq + 1
-        self._numbered = fragments.fragment_of(raw, message_seq)
+        self._numbered = fragments.hashed(raw, message_seq)
         most -= fragments.HEADER_BYTES
         pieces = cut(raw, message_seq, min(most, out.record_limit or most))
         return out.fragments_with(pieces) if out.fragments_with else pieces

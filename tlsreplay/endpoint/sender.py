@@ -6,6 +6,7 @@ from tlsreplay.endpoint.plugs import Inserted, Outgoing, Values
 from tlsreplay.endpoint.script import BrokenRecord, SkippedEarlyData, Step, kind_of
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
+from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event, deliver
 from tlsreplay.transport.protection import Protection
@@ -90,7 +91,7 @@ class Sender:
     def sealer(self, keys: TrafficKeys) -> Protection | None:
         return self.writer.ciphers[keys].sealer()
 
-    def _hashed(self, raw: bytes) -> bytes:
+    def _hashed(self, raw: bytes) -> Hashed:
         """What stands in the hash for the message that was written last."""
         return raw
 

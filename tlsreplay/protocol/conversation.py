@@ -22,6 +22,7 @@ from tlsreplay.protocol.problems import Problem, Problems, broken, unchecked
 from tlsreplay.protocol.rules import certificates, checks, ech, permitted, proofs, traffic
 from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.protocol.state import TLS, Handshake, Transport
+from tlsreplay.protocol.transcript_hash import Hashed, form_of
 from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
 from tlsreplay.wire import compression
 from tlsreplay.wire import extensions as ext
@@ -132,7 +133,7 @@ class Conversation:
         self,
         sender: Side,
         message: m.Message,
-        hashed: bytes,
+        hashed: Hashed,
         epoch: Epoch | None = None,
         found: Iterable[Problem] = (),
     ) -> list[Problem]:
@@ -188,7 +189,7 @@ class Conversation:
     def report_skipped_early_data(self) -> None:
         self.handshake.traffic.early_records += 1
 
-    def accept_malformed(self, sender: Side, hashed: bytes | None, reason: str) -> Problem:
+    def accept_malformed(self, sender: Side, hashed: Hashed | None, reason: str) -> Problem:
         """Take a message that does not decode, so that the Finished after it can be checked.
 
         `hashed` is None unless it is a handshake message.
@@ -199,7 +200,8 @@ class Conversation:
         self._has_begun = True
         problem = broken("message-decodes", None, reason)
         if hashed:
-            kind, version = m.kind_numbered(hashed[0]), int.from_bytes(hashed[4:6])
+            raw = form_of(hashed)
+            kind, version = m.kind_numbered(raw[0]), int.from_bytes(raw[4:6])
             if kind and not h.undecrypted and not self.admits(sender, kind):
                 problem = _misplaced("is not allowed here")  # so its layout may not be known
             h.undecrypted.add(sender)
@@ -228,7 +230,7 @@ class Conversation:
     def report_end_of_stream(self, sender: Side) -> None:
         self.ended.setdefault(sender, m.Alert.named("close_notify"))
 
-    def hash_misplaced(self, sender: Side, kind: type[m.Message], hashed: bytes) -> None:
+    def hash_misplaced(self, sender: Side, kind: type[m.Message], hashed: Hashed) -> None:
         """Hash a message that its sender inserts on purpose, with none of its effects."""
         h = self.handshake
         if kind not in self._unordered(kind) and not (h.is_tls13 and h.has_finished(sender)):
@@ -273,7 +275,7 @@ class Conversation:
             return order.UNORDERED_TLS13
         return self.schedule.unordered
 
-    def _accept(self, sender: Side, message: m.Message, hashed: bytes) -> Problems:
+    def _accept(self, sender: Side, message: m.Message, hashed: Hashed) -> Problems:
         if isinstance(message, m.SSLv2ClientHello):
             message = message.upgraded()
         elif isinstance(message, m.CompressedCertificate) and self.handshake.version:
@@ -357,7 +359,7 @@ class Conversation:
             self.schedule = Schedule(self.handshake, self.keys)
             self.cursor = order.Cursor(order.HELLO, self.handshake)
 
-    def _in_order(self, sender: Side, message: m.Message, hashed: bytes) -> Problems:
+    def _in_order(self, sender: Side, message: m.Message, hashed: Hashed) -> Problems:
         h, kind = self.handshake, type(message)
         if kind is m.ChangeCipherSpec:
             hashed = b""

@@ -14,6 +14,7 @@ from tlsreplay.protocol.problems import Problem, Problems, broken, note, uncheck
 from tlsreplay.protocol.rules import checks, extensions, traffic
 from tlsreplay.protocol.rules import ech as ech_rules
 from tlsreplay.protocol.state import EchOffer, Handshake, InnerHello
+from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import CLIENT
 from tlsreplay.wire import ech
 from tlsreplay.wire import extensions as ext
@@ -27,7 +28,7 @@ _SESSION_ID_AT = 34
 Opening = Generator[Problem, None, m.ClientHelloInner | None]
 
 
-def take_client_hello(h: Handshake, keys: Keys, sent: m.ClientHello, hashed: bytes) -> Problems:
+def take_client_hello(h: Handshake, keys: Keys, sent: m.ClientHello, hashed: Hashed) -> Problems:
     """Check a hello that is in order, add it to the handshake and derive the 0-RTT key."""
     if h.ech and h.uses_inner_hello:
         yield from extensions.offered(sent)
@@ -68,7 +69,7 @@ def settle_ech(h: Handshake, keys: Keys, hello: m.ServerHello) -> Problems:
         list(_follow(h, keys, first.outer, first.outer.encode()))  # its PSKs are only for show
 
 
-def _follow(h: Handshake, keys: Keys, hello: m.ClientHello, hashed: bytes) -> Problems:
+def _follow(h: Handshake, keys: Keys, hello: m.ClientHello, hashed: Hashed) -> Problems:
     problems = list(psk.check_binders(h, keys, hello))
     h.add(CLIENT, hello, hashed)
     problems += _offered_sessions(h, keys, hello)

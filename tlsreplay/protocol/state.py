@@ -9,7 +9,7 @@ from tlsreplay.crypto.suites import Suite, suite_of
 from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import EchSecret, Session
 from tlsreplay.protocol.problems import Problem
-from tlsreplay.protocol.transcript_hash import TranscriptHash
+from tlsreplay.protocol.transcript_hash import Hashed, TranscriptHash
 from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -112,7 +112,7 @@ class Handshake:
         self.number: int = previous.number + 1 if previous else 0
         self.messages: dict[tuple[Side, type[m.Message]], Any] = {}  # each of its own type
         self.is_dtls = transport.name == "dtls"
-        self.transcript = TranscriptHash(self.is_dtls)
+        self.transcript = TranscriptHash()
         self.version = 0
         self.is_tls13 = False
         self.suite: Suite | None = None
@@ -156,7 +156,7 @@ class Handshake:
     def forget_client_hello(self) -> None:
         """Before the other hello of an ECH offer takes its place."""
         del self.messages[CLIENT, m.ClientHello]
-        self.transcript = TranscriptHash(self.is_dtls)
+        self.transcript = TranscriptHash()
 
     @property
     def server_hello(self) -> m.ServerHello:
@@ -189,16 +189,16 @@ class Handshake:
             self.resumed = hello.has("pre_shared_key")
         else:
             self.resumed = hello.session_id == self.client_hello.session_id != b""
-            self.transcript.keep_dtls_headers()
+            self.transcript.is_before_tls13 = True
 
-    def add(self, sender: Side, message: m.Message, hashed: bytes) -> None:
+    def add(self, sender: Side, message: m.Message, hashed: Hashed) -> None:
         if isinstance(message, m.HelloRetryRequest) and self.suite:
             self.transcript.restart_for_retry(self.suite.hash)
         kind = m.ClientHello if isinstance(message, m.ClientHello) else type(message)
         self.messages[sender, kind] = message
         self.transcript.add(hashed)
         if isinstance(message, m.HelloVerifyRequest):  # RFC 6347 §4.2.1
-            self.transcript = TranscriptHash(dtls=True)
+            self.transcript = TranscriptHash()
 
     @property
     def server_extensions(self) -> Extensible:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
 from tlsreplay.protocol.problems import Problem, broken
+from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import Side
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.wire import messages as m
@@ -88,7 +89,7 @@ def deliver(
     content_type: int,
     raw: bytes,
     epoch: Epoch,
-    hashed: bytes | None = None,
+    hashed: Hashed | None = None,
     fragments: tuple[Fragment, ...] = (),
 ) -> Event:
     """Decode one whole message and have it accepted. SSL2 stands as an SSLv2 hello's type."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tlsreplay import limits
 from tlsreplay.protocol.problems import Problem, broken
+from tlsreplay.protocol.transcript_hash import ByVersion
 from tlsreplay.transport.events import Fragment, ReceivedRecord
 from tlsreplay.transport.reassembly import Reassembly
 from tlsreplay.wire import messages as m
@@ -61,11 +62,16 @@ def fragments_in(content: bytes) -> Iterator[HandshakeFragment]:
 def fragment_of(
     message: bytes, message_seq: int, offset: int = 0, size: int | None = None
 ) -> bytes:
-    """Of a message with TLS's header. By default all of it, which is how it is hashed."""
+    """Of a message with TLS's header. By default all of it."""
     start = TLS_HEADER_BYTES + offset
     data = message[start : None if size is None else start + size]
     numbers = (message_seq & 0xFFFF).to_bytes(2) + offset.to_bytes(3) + len(data).to_bytes(3)
     return message[:TLS_HEADER_BYTES] + numbers + data
+
+
+def hashed(message: bytes, message_seq: int) -> ByVersion:
+    """Before DTLS 1.3, as if in one fragment (RFC 6347 §4.2.6, RFC 9147 §5.2)."""
+    return ByVersion(message, fragment_of(message, message_seq))
 
 
 class Incoming:

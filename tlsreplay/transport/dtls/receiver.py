@@ -20,8 +20,8 @@ from tlsreplay.transport.dtls.fragments import (
     HandshakeFragment,
     Inbox,
     Incoming,
-    fragment_of,
     fragments_in,
+    hashed,
 )
 from tlsreplay.transport.dtls.opening import AFTER_GAP, RecordOpener
 from tlsreplay.transport.dtls.records import Number
@@ -258,7 +258,7 @@ class Receiver:
         if not self._can_follow(message.kind):
             return self._unread(message, AFTER_GAP)
         epoch = fragments[0].record.epoch
-        event = deliver(conversation, self.sender, HANDSHAKE, raw, epoch, fragment_of(raw, seq))
+        event = deliver(conversation, self.sender, HANDSHAKE, raw, epoch, hashed(raw, seq))
         if seq != expected and not conversation.handshake.undecrypted:
             event.problems.append(broken("message-seq", None, f"is numbered {seq}, not {expected}"))
         if message.kind is m.Finished and not conversation.handshake.is_tls13:
