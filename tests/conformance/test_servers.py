@@ -14,6 +14,7 @@ from tlsreplay.conformance.servers import RunningServer
 from tlsreplay.double.factory import make_factory
 from tlsreplay.live import running
 from tlsreplay.live.peerfiles import chain_pem, key_pem
+from tlsreplay.live.tcp import TcpChannel
 
 FINISHED, EXPIRED = "tls13/finished/finished", "tls13/certificate/certificate-dates-expired"
 SAMPLE = {
@@ -63,7 +64,7 @@ def test_a_wrong_answer_to_a_legal_hello_is_no_pass():
 
     def selects_grease(sock):
         is_offered = b"\x0a\x0a\x13" in sock.recv(1 << 16, socket.MSG_PEEK)
-        running.run(sock, (careless if is_offered else sound).connection(), 30)
+        running.run(TcpChannel(sock), (careless if is_offered else sound).connection(), 30)
 
     with serving(selects_grease) as address:
         assert verdicts(prepared(address), name) == {name: "refused"}

@@ -13,8 +13,7 @@ from tests.support.identities import server_pem
 from tests.support.quic_forger import Quic
 from tlsreplay.errors import Error
 from tlsreplay.formats.keylog import format_keylog
-from tlsreplay.live import udprelay
-from tlsreplay.live.udprelay import UdpRelay
+from tlsreplay.live.relay import DatagramRelay
 
 LOOPBACK = "127.0.0.1", 0
 
@@ -33,7 +32,7 @@ def peers():
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(udprelay, "_SILENCE", 0.05)
+    monkeypatch.setattr("tlsreplay.live.relay._SILENCE", 0.05)
 
 
 def play(flows, peers, relay):
@@ -48,8 +47,9 @@ def play(flows, peers, relay):
 
 def test_everything_is_passed_on_and_each_connection_is_recorded(peers):
     first, second, done = Quic().connect(), Quic().retry().connect(), threading.Event()
-    with UdpRelay(LOOPBACK, peers[S].getsockname()) as relay:
-        thread = threading.Thread(target=relay.run, args=(20, done.is_set))
+    with DatagramRelay(LOOPBACK, peers[S].getsockname()) as relay:
+        relay.has_client_left = done.is_set
+        thread = threading.Thread(target=relay.run, args=(20,))
         thread.start()
         try:
             play([(C, b"not QUIC"), (C, b""), *first.flows, *second.flows], peers, relay.address)
@@ -69,7 +69,10 @@ def test_everything_is_passed_on_and_each_connection_is_recorded(peers):
     ],
 )
 def test_nothing_to_record(peers, data, is_listening, reason):
-    with UdpRelay(LOOPBACK, peers[S].getsockname()) as relay, pytest.raises(Error, match=reason):
+    with (
+        DatagramRelay(LOOPBACK, peers[S].getsockname()) as relay,
+        pytest.raises(Error, match=reason),
+    ):
         if not is_listening:
             peers[S].connect(peers[C].getsockname())  # the port stays ours, and refuses the relay
         if data:

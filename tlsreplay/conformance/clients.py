@@ -3,7 +3,6 @@
 import os
 import re
 import signal
-import socket
 import tempfile
 import threading
 import time
@@ -16,7 +15,8 @@ from tlsreplay import addresses
 from tlsreplay.conformance.peer import Attempt, Peer, PeerFolder, holds
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.errors import UsageError
-from tlsreplay.live import running, udp
+from tlsreplay.live import running, sockets
+from tlsreplay.live.channel import Listener
 from tlsreplay.live.external import External, filled
 from tlsreplay.sides import CLIENT
 
@@ -36,25 +36,21 @@ class _Client(Peer):
     _has_connected, _absences = False, 0
 
     def _serve(
-        self, listener: socket.socket, factory: DoubleFactory, has_ended: Callable[[], bool]
+        self, listener: Listener, factory: DoubleFactory, has_ended: Callable[[], bool]
     ) -> Attempt:
         """Take the client's next connection, unless it ends without making one."""
         absent = Attempt(error=f"the client did not connect within {self.timeout:g} s")
         if self._absences >= _MOST_ABSENCES and not self._has_connected:
             return absent
-        listener.settimeout(_POLL_SECONDS)
-        udp.watch(listener, has_ended)
+        listener.has_client_left = has_ended
         deadline = time.monotonic() + self.timeout
         while time.monotonic() < deadline:
             is_last_try = has_ended() or self.stop.is_set()
-            try:
-                sock = listener.accept()[0]
-            except TimeoutError:
-                if is_last_try:
-                    return Attempt(error="the client ended without connecting")
-            else:
+            if channel := listener.accept(_POLL_SECONDS):
                 self._has_connected = True
-                return Attempt(running.run(sock, factory.connection(), self.timeout, self.stop))
+                return Attempt(running.run(channel, factory.connection(), self.timeout, self.stop))
+            if is_last_try:
+                return Attempt(error="the client ended without connecting")
         self._absences += 1
         return absent
 
@@ -82,8 +78,8 @@ class CommandClient(_Client):
 
     def _run(self, factory: DoubleFactory, connections: int, session: str) -> Attempt:
         with ExitStack() as stack:
-            with running.listen((addresses.LOOPBACK, 0), self.dtls) as listener:
-                values = self.files.placeholders(listener.getsockname()[1])
+            with sockets.listen((addresses.LOOPBACK, 0), self.transport) as listener:
+                values = self.files.placeholders(listener.address[1])
                 values |= {"connections": lambda: str(connections), "session": lambda: session}
                 # At the end of its input, `openssl s_client` would leave without the answer.
                 command = filled(self.command, values)
@@ -154,9 +150,9 @@ class FunctionClient(_Client):
         self.function, self.files = function, files
 
     def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:
-        with running.listen((addresses.LOOPBACK, 0), self.dtls) as listener:
+        with sockets.listen((addresses.LOOPBACK, 0), self.transport) as listener:
             target = Target(
-                address=listener.getsockname(),
+                address=listener.address,
                 hostname="localhost",
                 ca_file=self.files.ca,
                 cert_file=self.files.cert_and_key,
@@ -166,7 +162,7 @@ class FunctionClient(_Client):
                 return _without_second(first)
             return self._call(listener, factory, target)
 
-    def _call(self, listener: socket.socket, factory: DoubleFactory, target: Target) -> Attempt:
+    def _call(self, listener: Listener, factory: DoubleFactory, target: Target) -> Attempt:
         returned, output = threading.Event(), []
         with ThreadPoolExecutor(1) as pool:
             served = pool.submit(self._serve, listener, factory, returned.is_set)

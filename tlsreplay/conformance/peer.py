@@ -10,7 +10,9 @@ from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.reaction import PeerConduct
 from tlsreplay.double.result import Result, conduct_of
 from tlsreplay.live import peerfiles
+from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import SERVER, Side, peer_of
+from tlsreplay.transport.dtls.rules import DTLS
 
 
 class Attempt(NamedTuple):
@@ -46,6 +48,7 @@ class Peer:
 
     def __init__(self, timeout: float, dtls: bool = False) -> None:
         self.timeout, self.dtls = timeout, dtls
+        self.transport = DTLS if dtls else TLS
         self.options: dict[str, Any] = {"data": "answer"}  # what every double needs to talk to it
         self.stop = threading.Event()  # set to end the connections that are under way
 

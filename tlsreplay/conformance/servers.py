@@ -1,6 +1,5 @@
 """A server under test: at an address, or a command that is started again whenever it dies."""
 
-import socket
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from tlsreplay.conformance.peer import Attempt, Peer, PeerFolder, holds
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.errors import Error, UsageError
 from tlsreplay.live import sockets
+from tlsreplay.live.channel import Channel
 from tlsreplay.live.doubles import play_client
 from tlsreplay.live.external import External, filled, free_port
 from tlsreplay.sides import CLIENT, SERVER
@@ -69,12 +69,10 @@ class RunningServer(Peer):
             time.sleep(_RETRY_SECONDS)
         return not self._has_stopped
 
-    def _dial(self) -> socket.socket:
-        return sockets.dial(self.address, self.timeout, self.dtls)
+    def _dial(self) -> Channel:
+        return sockets.dial(self.address, self.timeout, self.transport)
 
-    def _play(
-        self, factory: DoubleFactory, dial: Callable[[], socket.socket], timeout: float
-    ) -> Attempt:
+    def _play(self, factory: DoubleFactory, dial: Callable[[], Channel], timeout: float) -> Attempt:
         try:
             return Attempt(play_client(factory, dial, timeout, self.stop))
         except Error as error:
@@ -122,14 +120,14 @@ class CommandServer(RunningServer):
 
     def _start(self) -> None:
         self._process_stack.close()
-        port = free_port(self.dtls)
+        port = free_port(self.transport)
         self.address = addresses.LOOPBACK, port
         command = filled(self.command, self.files.placeholders(port))
         self._server = External(self._process_stack, SERVER, command, "", "", {})
         try:
-            sock = self._server.dial(port, _START_SECONDS, self.dtls)
+            channel = self._server.dial(port, _START_SECONDS, self.transport)
             # A fragile server could die of a connection that is closed with no handshake.
-            play_client(self._plain_factory(), lambda: sock, self.timeout, self.stop)
+            play_client(self._plain_factory(), lambda: channel, self.timeout, self.stop)
         except Error as error:
             raise NotListening(str(error), self._server.output) from None
 

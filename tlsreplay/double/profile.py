@@ -22,7 +22,9 @@ from tlsreplay.errors import UsageError
 from tlsreplay.keyring.keyring import EchKey, Session
 from tlsreplay.pki.identity import Identity, read_identity
 from tlsreplay.protocol.rules.permitted import key_can_sign, key_fits_suite
+from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER, Side
+from tlsreplay.transport.dtls.rules import DTLS
 from tlsreplay.wire import ech, registry
 from tlsreplay.wire.extensions import Extension
 from tlsreplay.wire.registry import GROUPS, SIGNATURE_SCHEMES, SSL3, TLS10, TLS11, TLS12, TLS13
@@ -82,6 +84,10 @@ class Profile(NamedTuple):
     @property
     def is_dtls(self) -> bool:
         return "dtls" in self.options
+
+    @property
+    def transport(self) -> Transport:
+        return DTLS if self.is_dtls else TLS
 
     @property
     def certificate_kind(self) -> str | None:

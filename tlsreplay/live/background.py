@@ -1,19 +1,16 @@
 """Connections that each run on a thread of their own, so that no peer can hold up another."""
 
-import selectors
-import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.result import Result
 from tlsreplay.errors import Error
 from tlsreplay.live import running, sockets
+from tlsreplay.live.channel import BACKLOG, Channel, Listener
 
 ResultOrError = Result | BaseException
-_SPARE_DESCRIPTORS = 8
 
 
 class Background:
@@ -24,7 +21,7 @@ class Background:
         self.stopping = threading.Event()
         self._lock = threading.Lock()
         self._threads: set[threading.Thread] = set()
-        self._acceptors: list[tuple[threading.Thread, socket.socket]] = []
+        self._acceptors: list[tuple[threading.Thread, Listener]] = []
 
     def start(self, play: Callable[[], Result]) -> None:
         def run() -> None:
@@ -43,26 +40,24 @@ class Background:
             thread.start()
             self._threads.add(thread)
 
-    def serve(self, listener: socket.socket, factory: DoubleFactory, timeout: float) -> None:
+    def serve(self, listener: Listener, factory: DoubleFactory, timeout: float) -> None:
         """Play a connection for every client that connects. `close` closes the listener."""
-        listener.setblocking(False)
-        wake, woken = socket.socketpair()
 
-        def play(sock: socket.socket) -> None:
+        def play(channel: Channel) -> None:
             connection = factory.connection()  # here, so that recordings keep their order
-            self.start(lambda: running.run(sock, connection, timeout, self.stopping))
+            self.start(lambda: running.run(channel, connection, timeout, self.stopping))
 
         thread = threading.Thread(
-            target=_accept, args=(listener, woken, play), name="tlsreplay listener", daemon=True
+            target=_accept, args=(listener, play), name="tlsreplay listener", daemon=True
         )
         thread.start()
-        self._acceptors.append((thread, wake))
+        self._acceptors.append((thread, listener))
 
     def close(self) -> None:
         """End every connection, once it has read what its peer already sent. Never hangs."""
         while self._acceptors:
-            thread, wake = self._acceptors.pop()
-            wake.close()
+            thread, listener = self._acceptors.pop()
+            listener.interrupt()
             thread.join(sockets.PATIENCE)
         self.stopping.set()
         deadline = time.monotonic() + 5 * sockets.PATIENCE
@@ -76,27 +71,15 @@ class Background:
             self._threads.clear()
 
 
-def _accept(
-    listener: socket.socket, woken: socket.socket, play: Callable[[socket.socket], None]
-) -> None:
-    with listener, woken, selectors.DefaultSelector() as selector:
-        selector.register(listener, selectors.EVENT_READ)
-        selector.register(woken, selectors.EVENT_READ)
-        last = False
-        while not last:
-            last = any(key.fileobj is woken for key, _ in selector.select())
+def _accept(listener: Listener, play: Callable[[Channel], None]) -> None:
+    with listener:
+        is_last = False
+        while not is_last:
+            is_last = listener.interrupted.is_set()
             try:
-                for _ in range(sockets.BACKLOG):  # also those who came just before the end
-                    play(_accept_with_room(listener))
-            except BlockingIOError:
-                pass
+                for _ in range(BACKLOG):  # also those who came just before the end
+                    if not (channel := listener.accept(sockets.LONGEST_TIMEOUT)):
+                        break
+                    play(channel)
             except (OSError, RuntimeError):  # out of descriptors or threads, until some end
                 time.sleep(0.05)
-
-
-def _accept_with_room(listener: socket.socket) -> socket.socket:
-    """Leave a client in the backlog unless descriptors remain for imports and for saving files."""
-    with ExitStack() as spares:
-        for _ in range(_SPARE_DESCRIPTORS):
-            spares.enter_context(socket.socket())
-    return listener.accept()[0]

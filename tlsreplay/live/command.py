@@ -1,28 +1,27 @@
 """Running the user's client once, and recording each connection that it makes."""
 
 import os
-import socket
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 
 from tlsreplay.addresses import LOOPBACK, Address
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.errors import Error, UsageError
 from tlsreplay.formats.transcript import Transcript
-from tlsreplay.live import running, sockets, udp
+from tlsreplay.live import running, sockets
+from tlsreplay.live.channel import Channel, Listener
 from tlsreplay.live.external import filled
 from tlsreplay.live.recording import INTERRUPTED, Recording
-from tlsreplay.live.relay import Relay
-from tlsreplay.live.udprelay import UdpRelay
+from tlsreplay.live.relay import DatagramRelay, StreamRelay
+from tlsreplay.protocol.state import TLS, Transport
 
 # Is given each connection in the order of arrival, and returns what is to run on its own thread.
-Recorder = Callable[[socket.socket, threading.Event], Callable[[], Recording]]
+Recorder = Callable[[Channel, threading.Event], Callable[[], Recording]]
 _POLL = 0.02
 _MOST_AT_ONCE = 256
 
@@ -39,18 +38,18 @@ class ClientCommand:
         self._stop = threading.Event()
 
     def run(
-        self, recorder: Recorder, files: Mapping[str, Callable[[], str]], dtls: bool = False
+        self, recorder: Recorder, files: Mapping[str, Callable[[], str]], transport: Transport = TLS
     ) -> list[Recording]:
         """`files` are further placeholders. After Ctrl-C, it returns what had passed until then."""
         with (
-            running.listen((LOOPBACK, 0), dtls) as listener,
+            sockets.listen((LOOPBACK, 0), transport) as listener,
             ThreadPoolExecutor(_MOST_AT_ONCE) as pool,
         ):
-            process = self._start(listener.getsockname()[1], files)
-            udp.watch(listener, lambda: process.poll() is not None)
+            process = self._start(listener.address[1], files)
+            listener.has_client_left = lambda: process.poll() is not None
             try:
                 self._accept(
-                    process, listener, lambda sock: pool.submit(recorder(sock, self._stop))
+                    process, listener, lambda client: pool.submit(recorder(client, self._stop))
                 )
                 for connection in self._connections:
                     connection.exception()  # waits; each has its own deadline
@@ -64,10 +63,11 @@ class ClientCommand:
 
     def run_over_udp(self, server: Address, keylogs: Sequence[str]) -> list[Recording]:
         """The same, with a relay of datagrams to `server`."""
-        with UdpRelay((LOOPBACK, 0), server) as relay:
+        with DatagramRelay((LOOPBACK, 0), server) as relay:
             process = self._start(relay.address[1], {})
             try:
-                relay.run(self.timeout, lambda: process.poll() is not None)
+                relay.has_client_left = lambda: process.poll() is not None
+                relay.run(self.timeout)
                 if code := process.poll():
                     self.problem = f"the client exited with status {code}"
                 elif code is None:
@@ -90,15 +90,14 @@ class ClientCommand:
     def _accept(
         self,
         process: subprocess.Popen[bytes],
-        listener: socket.socket,
-        start: Callable[[socket.socket], Future[Recording]],
+        listener: Listener,
+        start: Callable[[Channel], Future[Recording]],
     ) -> None:
-        listener.settimeout(_POLL)
         last_active = time.monotonic()
         while True:
             code = process.poll()  # before `accept`, so that its last connection is not missed
-            with suppress(TimeoutError):
-                self._connections.append(start(listener.accept()[0]))
+            if client := listener.accept(_POLL):
+                self._connections.append(start(client))
                 last_active = time.monotonic()
                 continue
             if code is not None:
@@ -112,15 +111,15 @@ class ClientCommand:
 
 
 def relaying(server: Address, timeout: float) -> Recorder:
-    def relay(client: socket.socket, stop: threading.Event) -> Recording:
+    def relay(client: Channel, stop: threading.Event) -> Recording:
         with client:
-            return Relay(client, sockets.dial(server, timeout)).run(timeout, stop)
+            return StreamRelay(client, sockets.dial(server, timeout)).record(timeout, stop)
 
     return lambda client, stop: partial(relay, client, stop)
 
 
 def serving(factory: DoubleFactory, timeout: float) -> Recorder:
-    def recorder(client: socket.socket, stop: threading.Event) -> Callable[[], Recording]:
+    def recorder(client: Channel, stop: threading.Event) -> Callable[[], Recording]:
         connection = factory.connection()
         return lambda: Recording.of(running.run(client, connection, timeout, stop))
 

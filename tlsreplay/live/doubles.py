@@ -1,7 +1,6 @@
 """The test doubles as Python objects: a Server and a Client. docs/python.md describes them."""
 
 import queue
-import socket
 import ssl
 import threading
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from tlsreplay.formats.text import StrPath
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.live import running, sockets
 from tlsreplay.live.background import Background, ResultOrError
+from tlsreplay.live.channel import Channel
 from tlsreplay.live.peerfiles import PeerFiles, valid_hostname
 from tlsreplay.report.results import explanation, reaction
 from tlsreplay.sides import CLIENT, SERVER, Side
@@ -232,10 +232,9 @@ class Server(_Double):
     def address(self) -> Address:
         """The host and port that it listens on."""
         self._check_open()
-        listener = running.listen(self._wanted, self._factory.profile.is_dtls)
+        listener = sockets.listen(self._wanted, self._factory.profile.transport)
         self._background.serve(listener, self._factory, self._timeout)
-        host, port = listener.getsockname()[:2]
-        return host, port
+        return listener.address
 
     @property
     def url(self) -> str:
@@ -276,7 +275,7 @@ class Client(_Double):
         self._background.start(
             lambda: play_client(
                 self._factory,
-                lambda: sockets.dial(target, timeout, self._factory.profile.is_dtls),
+                lambda: sockets.dial(target, timeout, self._factory.profile.transport),
                 timeout,
                 self._background.stopping,
             )
@@ -290,7 +289,7 @@ class Client(_Double):
 
 def play_client(
     factory: DoubleFactory,
-    dial: Callable[[], socket.socket],
+    dial: Callable[[], Channel],
     timeout: float,
     stop: threading.Event | None = None,
 ) -> Result:
@@ -310,10 +309,10 @@ def play_client(
     if not factory.session:
         return only_first("the server issued no session")
     try:
-        sock = dial()
+        channel = dial()
     except Error as error:
         return only_first(str(error))
-    second = running.run(sock, factory.connection(), timeout, stop)
+    second = running.run(channel, factory.connection(), timeout, stop)
     if not factory.faults and not second.ok and not second.transcript.stream(SERVER):
         return only_first("the server took no second connection")
     if _tests_a_fault(first) and not _tests_a_fault(second):

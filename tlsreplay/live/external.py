@@ -10,11 +10,15 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import IO, TypeVar
 
 from tlsreplay.addresses import LOOPBACK
 from tlsreplay.errors import Error, UsageError
-from tlsreplay.live import sockets, udp
+from tlsreplay.live import sockets
+from tlsreplay.live.channel import Channel, Listener
+from tlsreplay.live.tcp import TcpChannel
+from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, Side
 
 T = TypeVar("T")
@@ -26,8 +30,10 @@ _SERVER_SETTLE_SECONDS = 0.3
 _GUARD = ["/bin/sh", "-c", "read _; kill -s KILL 0"]
 
 
-def free_port(over_udp: bool = False) -> int:
-    with (sockets.listen_udp if over_udp else sockets.listen)((LOOPBACK, 0)) as probe:
+def free_port(transport: Transport = TLS) -> int:
+    with (sockets.bind_udp if transport.has_datagrams else sockets.bind_tcp)(
+        (LOOPBACK, 0)
+    ) as probe:
         return int(probe.getsockname()[1])
 
 
@@ -132,18 +138,26 @@ class External:
         heading = f"the {self.side} printed{', at the end' if size > len(tail) else ''}:"
         return [heading, *(f"  {line}" for line in lines)] if lines else []
 
-    def dial(self, port: int, timeout: float, over_udp: bool = False) -> socket.socket:
+    def dial(self, port: int, timeout: float, transport: Transport = TLS) -> Channel:
         """Connect to this server, once it listens. Over UDP, the first `send` does the waiting."""
         address = LOOPBACK, port
-        if over_udp:
-            return udp.Patient(address, lambda send: self._until(send, timeout, "listen on"))
-        return self._until(lambda: socket.create_connection(address, timeout), timeout, "listen on")
+        if transport.has_datagrams:
+            channel = sockets.dial_udp(address)
+            channel.insist = lambda send: self._until(send, timeout, "listen on")
+            return channel
+        connect = partial(socket.create_connection, address, timeout)
+        return TcpChannel(self._until(connect, timeout, "listen on"))
 
-    def accept(self, listener: socket.socket, timeout: float) -> socket.socket:
+    def accept(self, listener: Listener, timeout: float) -> Channel:
         """Take this client's connection."""
-        listener.settimeout(_POLL)
-        udp.watch(listener, lambda: self.exit_code is not None)
-        return self._until(lambda: listener.accept()[0], timeout, "connect to")
+
+        def attempt() -> Channel:
+            if not (channel := listener.accept(_POLL)):
+                raise TimeoutError
+            return channel
+
+        listener.has_client_left = lambda: self.exit_code is not None
+        return self._until(attempt, timeout, "connect to")
 
     def _until(self, attempt: Callable[[], T], timeout: float, verb: str) -> T:
         deadline, what = time.monotonic() + timeout, f"{verb} {LOOPBACK}:{{port}}"

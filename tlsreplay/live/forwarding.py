@@ -1,50 +1,42 @@
 """The connection from a double to the plain server that answers in its place."""
 
-import selectors
-import socket
-from collections.abc import Callable
-from contextlib import suppress
-
+from tlsreplay.addresses import Address
 from tlsreplay.double.connection import ScriptedConnection
 from tlsreplay.errors import Error
-from tlsreplay.live.duplex import Duplex
+from tlsreplay.live import sockets
+from tlsreplay.live.channel import Interest
+from tlsreplay.live.tcp import TcpChannel
 
 
 class Forwarding:
     """It dials once the handshake is complete, so the plain server meets no refused client."""
 
-    def __init__(
-        self,
-        connection: ScriptedConnection,
-        dial: Callable[[], socket.socket],
-        selector: selectors.BaseSelector,
-    ) -> None:
-        self._connection, self._dial, self._selector = connection, dial, selector
-        self._link: Duplex | None = None
-        self._has_ended = False
+    def __init__(self, connection: ScriptedConnection, server: Address, timeout: float) -> None:
+        self._connection, self._server, self._timeout = connection, server, timeout
+        self._channel: TcpChannel | None = None
 
-    def exchange(self) -> bytes:
-        """Move the data that is ready, in both directions. Returns the bytes for the TLS peer."""
-        connection = self._connection
-        if self._has_ended or not connection.is_established:
-            return b""
+    @property
+    def interest(self) -> Interest:
+        return self._channel.interest if self._channel and self._is_open else {}
+
+    @property
+    def _is_open(self) -> bool:
+        return self._connection.is_established and not (self._channel and self._channel.ended)
+
+    def exchange(self, now: float) -> None:
+        if not self._is_open:
+            return
         try:
-            self._link = link = self._link or Duplex(self._dial(), self._selector)
+            self._channel = channel = self._channel or sockets.dial_tcp(self._server, self._timeout)
         except Error as error:
-            self._has_ended = True
-            return connection.fail(f"--forward: {error}")
-        link.write(connection.take_data())
-        data = link.read()
-        if link.ended:
-            self._has_ended = True
-            self._selector.unregister(link.sock)
-        else:
-            link.watch()
-        return b"" if data is None else connection.give_data(data)
+            self._connection.fail(f"--forward: {error}")
+            return
+        channel.send(self._connection.take_data())
+        if (data := channel.read()) or channel.ended:
+            self._connection.give_data(data or b"")
 
-    def close(self, seconds: float) -> None:
-        """What the TLS peer sent just before it closed still gets this long to be delivered."""
-        if self._link:
-            with self._link.sock as sock, suppress(OSError):
-                sock.settimeout(seconds)
-                sock.sendall(self._link.unsent)
+    def close(self) -> None:
+        """What the TLS peer sent just before it closed still gets a moment to be delivered."""
+        if self._channel:
+            with self._channel:
+                self._channel.drain(sockets.PATIENCE)

@@ -1,98 +1,121 @@
-"""Running a double's connection over a socket. The loop for TCP is here, and udp.py has its own."""
+"""The loop that runs a double's connection: it moves bytes and time, and has the only clock."""
 
-import selectors
-import socket
-import struct
 import threading
 import time
+from contextlib import closing
+from typing import Protocol
 
-from tlsreplay.addresses import Address
 from tlsreplay.double.connection import DoubleConnection, ScriptedConnection
-from tlsreplay.double.datagrams import DatagramConnection
 from tlsreplay.double.result import Result
 from tlsreplay.endpoint.endpoint import Interrupted
-from tlsreplay.live import sockets, udp
-from tlsreplay.live.duplex import Duplex
+from tlsreplay.live import sockets
+from tlsreplay.live.channel import Channel, Interest
 from tlsreplay.live.forwarding import Forwarding
+from tlsreplay.live.timed import Timed
 
-_MOMENT = 0.05  # a pause in a peer's data, and how soon we notice that we are told to stop
-# Unlike epoll, these take no file descriptor, which may be what a server has run out of.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_MOMENT = 0.05  # how soon we notice that we are told to stop
 
 
-def listen(address: Address, dtls: bool) -> socket.socket:
-    return udp.Listener(address) if dtls else sockets.listen(address)
+class Application(Protocol):
+    """What takes and gives a connection's data while it runs: a plain server, or a terminal."""
+
+    @property
+    def interest(self) -> Interest:
+        """What the loop is to wake for, besides the peer."""
+
+    def exchange(self, now: float) -> None:
+        """Move the data that is ready, in both directions."""
 
 
 def run(
-    sock: socket.socket,
+    channel: Channel,
     connection: DoubleConnection,
     timeout: float,
     stop: threading.Event | None = None,
+    application: Application | None = None,
 ) -> Result:
-    """Play a whole connection within `timeout` seconds, and close the socket.
+    """Play a whole connection within `timeout` seconds, and close the channel.
 
     Once `stop` is set, it takes what the peer has already sent and hangs up.
     """
-    deadline = sockets.Deadline(timeout, stop)
+    deadline = _Deadline(timeout, stop)
     connection.limit_work(deadline.is_overdue)
-    with sock, _Selector() as selector:
-        sockets.without_delay(sock)
-        forwarding = None
-        if isinstance(connection, ScriptedConnection) and (target := connection.forwards_to):
-            forwarding = Forwarding(connection, lambda: sockets.dial(target, timeout), selector)
+    with channel:
         try:
-            if isinstance(connection, DatagramConnection):
-                udp.play(sock, connection, deadline)
+            if isinstance(connection, ScriptedConnection) and (target := connection.forwards_to):
+                with closing(Forwarding(connection, target, timeout)) as forwarding:
+                    _play(channel, Timed(connection), deadline, forwarding)
             else:
-                _play(Duplex(sock, selector), forwarding, connection, deadline)
+                _play(channel, Timed(connection), deadline, application)
         except Interrupted:
             why = f"timed out after {timeout:g} s" if deadline.has_passed else "it was closed"
             connection.abort(f"{why} while the double was still computing")
-        finally:
-            if forwarding:
-                forwarding.close(sockets.PATIENCE)
         if connection.state == "reset":
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            channel.reset()
     connection.limit_work(lambda: False)
     return connection.close()
 
 
 def _play(
-    link: Duplex,
-    forwarding: Forwarding | None,
-    connection: DoubleConnection,
-    deadline: sockets.Deadline,
+    channel: Channel, connection: Timed, deadline: "_Deadline", application: Application | None
 ) -> None:
-    active = time.monotonic()
-    link.write(connection.feed(b""))
-    while link.unsent or not (link.ended or connection.state in ("closed", "reset")):
-        stopping = deadline.since_stop()
+    def send() -> None:
+        for data in connection.to_send(time.monotonic()):
+            channel.send(data)
+
+    connection.receive(b"", time.monotonic())
+    while True:
+        send()
+        if application:
+            application.exchange(time.monotonic())
+            send()
+        if channel.is_backed_up:
+            connection.restart_silence()  # the peer cannot answer what it has not got
+        elif channel.ended or connection.state in ("closed", "reset"):
+            return
         if deadline.has_passed:
-            if link.unsent or connection.state in ("waiting", "waiting for a pause"):
-                awaiting = "the peer to read" if link.unsent else connection.awaiting
-                connection.abort(f"timed out after {deadline.timeout:g} s waiting for {awaiting}")
-            return
-        if connection.state == "closing" and not link.unsent:
-            # Closing with the peer's bytes unread would reset it, and lose our last alert.
-            sockets.shut_down(link.sock, socket.SHUT_WR)
-        if (stopping or 0) < sockets.PATIENCE and link.ready(_MOMENT):
-            if (data := link.read()) is None:
-                link.write()
-            else:
-                link.write(connection.feed(data) if data else connection.end_of_stream())
-            if forwarding:
-                link.write(forwarding.exchange())
-            active = time.monotonic()
-        elif stopping is not None:
-            link.write(connection.hang_up())
-            return
-        elif connection.state == "waiting for a pause":
-            link.write(connection.silence())
-            active = time.monotonic()
-        elif time.monotonic() - active >= sockets.PATIENCE and not link.unsent:
-            if connection.state == "closing":
-                return
-            if connection.state == "waiting briefly":
-                link.write(connection.silence())
-                active = time.monotonic()
+            connection.time_out(deadline.timeout, channel.is_backed_up)
+            return send()
+        if connection.state == "closing":
+            channel.finish()  # closing with the peer's bytes unread would lose our last alert
+        stopping, now, timer = deadline.since_stop(), time.monotonic(), connection.next_timeout()
+        seconds = _MOMENT if timer is None or stopping else min(max(timer - now, 0), _MOMENT)
+        others = application.interest if application else {}
+        if (stopping or 0) < sockets.PATIENCE and channel.wait(seconds, others):
+            _read(channel, connection)
+            connection.on_timeout(now)
+        elif stopping is None:
+            connection.on_timeout(now + seconds)
+        else:
+            connection.hang_up()
+            return send()
+
+
+def _read(channel: Channel, connection: Timed) -> None:
+    had_ended = channel.ended
+    if data := channel.read():
+        connection.receive(data, time.monotonic())
+    elif channel.ended and not had_ended:
+        connection.end_of_stream()
+
+
+class _Deadline:
+    """The end of a connection's time: its timeout, or a little after it is told to stop."""
+
+    def __init__(self, timeout: float, stop: threading.Event | None) -> None:
+        self.timeout, self._stop = timeout, stop
+        self._end = time.monotonic() + timeout
+        self._stopped_at: float | None = None
+
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self._end
+
+    def since_stop(self) -> float | None:
+        """The seconds since it noticed that it was told to stop, if it was."""
+        if self._stopped_at is None and self._stop and self._stop.is_set():
+            self._stopped_at = time.monotonic()
+        return None if self._stopped_at is None else time.monotonic() - self._stopped_at
+
+    def is_overdue(self) -> bool:
+        return self.has_passed or (self.since_stop() or 0) > 2 * sockets.PATIENCE

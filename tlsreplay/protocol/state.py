@@ -41,6 +41,7 @@ class Transport(NamedTuple):
     has_compatibility_mode: bool = True  # the dummy ChangeCipherSpec of RFC 8446 §D.4
     has_end_of_early_data: bool = True
     has_key_update: bool = True
+    has_datagrams: bool = False  # it runs over UDP, which may lose them and has no end of stream
     # Its own rules for a message, which see the handshake as it stood before that.
     rules: Callable[["Handshake", Side, m.Message], Iterable[Problem]] = lambda *_: ()
 

@@ -1,7 +1,6 @@
 """Running one case of a manifest, to get its conversation."""
 
 import os
-import socket
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -15,18 +14,18 @@ from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.errors import Error
 from tlsreplay.keyring.keyring import Session
-from tlsreplay.live import peerfiles, recording, running
+from tlsreplay.live import peerfiles, recording, running, sockets
+from tlsreplay.live.channel import Channel
 from tlsreplay.live.doubles import play_client
 from tlsreplay.live.external import External, filled, free_port
 from tlsreplay.live.peersecrets import with_secrets
 from tlsreplay.live.recording import Recording
-from tlsreplay.live.relay import Relay
-from tlsreplay.live.udprelay import UdpRelay
+from tlsreplay.live.relay import DatagramRelay, StreamRelay
 from tlsreplay.regen.manifest import Case
 from tlsreplay.report.verdicts import finding_text
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 
-_Dial = Callable[[], socket.socket]
+_Dial = Callable[[], Channel]
 _NO_KEYLOG = "a peer must write its secrets to {keylog}, which SSLKEYLOGFILE also names"
 
 
@@ -141,8 +140,8 @@ class _CaseRun:
             return recording.in_memory(client, self.factories[SERVER])
         if not case.is_external(SERVER):
             return self._meet(case, client, None)
-        self.port = port = free_port(case.over_udp)
-        dial = partial(self._start(case, SERVER, port).dial, port, case.timeout, case.over_udp)
+        self.port = port = free_port(case.transport)
+        dial = partial(self._start(case, SERVER, port).dial, port, case.timeout, case.transport)
         # A server's sessions end with its process, so the earlier clients visit this one.
         for earlier in case.ancestors:
             visitor = self._factory(earlier, CLIENT, client.sessions.all())
@@ -156,23 +155,24 @@ class _CaseRun:
         timeout = self.case.timeout
         if dial and not case.is_external(CLIENT):
             return Recording.of(play_client(client, dial, timeout))
-        if dial and case.over_udp:
+        if dial and case.transport.has_datagrams:
             return self._relay_datagrams(case, dial)
         upstream = self.stack.enter_context(dial()) if dial else None
-        with running.listen((LOOPBACK, 0), case.over_udp) as listener:
-            peer = self._start(case, CLIENT, listener.getsockname()[1])
-            sock = peer.accept(listener, timeout)
+        with sockets.listen((LOOPBACK, 0), case.transport) as listener:
+            peer = self._start(case, CLIENT, listener.address[1])
+            channel = peer.accept(listener, timeout)
         if upstream:
-            take = Relay(sock, upstream).run(timeout)
+            take = StreamRelay(channel, upstream).record(timeout)
         else:
-            take = Recording.of(running.run(sock, self.factories[SERVER].connection(), timeout))
+            take = Recording.of(running.run(channel, self.factories[SERVER].connection(), timeout))
         peer.settle()
         return take
 
     def _relay_datagrams(self, case: Case, dial: _Dial) -> Recording:
-        with UdpRelay((LOOPBACK, 0), (LOOPBACK, self.port), dial) as relay:
+        with DatagramRelay((LOOPBACK, 0), (LOOPBACK, self.port), dial) as relay:
             peer = self._start(case, CLIENT, relay.address[1])
-            relay.run(self.case.timeout, lambda: peer.exit_code is not None)
+            relay.has_client_left = lambda: peer.exit_code is not None
+            relay.run(self.case.timeout)
             return relay.recordings([self.keylog])[-1]
 
     def _start(self, case: Case, side: Side, port: int) -> External:

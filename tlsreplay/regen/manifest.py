@@ -17,7 +17,9 @@ from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.keylog import parse_psk
 from tlsreplay.formats.store import KEYLOG_SUFFIX
 from tlsreplay.formats.text import checked_line, normalised, read_file
+from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import SIDES, Side
+from tlsreplay.transport.dtls.rules import DTLS
 
 VERSION = 1
 _TIMEOUT_SECONDS = 30
@@ -94,7 +96,7 @@ class Case(NamedTuple):
     outcome: str
     timeout: float
     policy: Policy
-    over_udp: bool
+    transport: Transport  # between two commands, DTLS stands for QUIC too
 
     def is_external(self, side: Side) -> bool:
         return "command" in self.sides[side]
@@ -214,20 +216,21 @@ def _case(table: Table, earlier: Mapping[str, Case], place: _Place) -> Case:
         outcome,
         table.get("timeout", _TIMEOUT_SECONDS),
         _policy(table, place),
-        _is_over_udp(table, resume, place),
+        _transport(table, resume, place),
     )
 
 
-def _is_over_udp(table: Table, resume: Case | None, place: _Place) -> bool:
+def _transport(table: Table, resume: Case | None, place: _Place) -> Transport:
     """A built-in side says so with `dtls`. Between two commands, the case has to."""
     own = [side for side in SIDES if "command" not in table.get(side, {})]
     over_udp = bool(table.get("udp")) or any("dtls" in table.get(side, {}) for side in own)
     for side in own:
         if over_udp and "dtls" not in table.get(side, {}):
             place.fail(f"the case is over UDP, so the {side} needs dtls", side)
-    if resume and resume.over_udp != over_udp:
+    transport = DTLS if over_udp else TLS
+    if resume and resume.transport != transport:
         place.fail("a session cannot be resumed over another transport", "resume")
-    return over_udp
+    return transport
 
 
 def _policy(table: Table, place: _Place) -> Policy:

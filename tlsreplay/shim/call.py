@@ -4,7 +4,8 @@ import marshal
 import os
 import select
 import socket
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack
 
 IDLE_SECONDS = 30.0
 _STREAM_NAMES = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
@@ -21,7 +22,7 @@ class Call:
     """
 
     def __init__(self, stack: ExitStack, link: socket.socket, streams: list[int]) -> None:
-        self._link = link
+        self.link = link
         for stream in streams:
             stack.callback(os.close, stream)
         self.stdin, self.stdout, self.stderr = streams
@@ -49,26 +50,17 @@ class Call:
         """The stand-in prints this itself as it exits, because its streams may be full now."""
         self.complaint = os.fsencode(f"openssl (tlsreplay stand-in): {reason}\n")
 
-    def send(self, sock: socket.socket, data: bytes) -> None:
-        """A peer that has gone may have left an alert to read, so that is no error."""
-        rest = memoryview(data)
-        with suppress(OSError):
-            sock.settimeout(IDLE_SECONDS)  # so that it takes what fits, and does not block
-            while rest:
-                self._wait_to_write(sock)
-                rest = rest[sock.send(rest) :]
-
-    def _wait_to_write(self, target: socket.socket | int) -> None:
-        ended, ready, _ = select.select([self._link], [target], [], IDLE_SECONDS)
+    def _wait_to_write(self, target: int) -> None:
+        ended, ready, _ = select.select([self.link], [target], [], IDLE_SECONDS)
         if ended:
             raise Ended
         if not ready:
             raise TimeoutError(f"timed out after {IDLE_SECONDS:g} s waiting for a reader")
 
-    def wait(self, sources: list[socket.socket | int], seconds: float) -> list[socket.socket | int]:
-        """Those that can be read, or none if the time runs out."""
-        watched: list[socket.socket | int] = [*sources, self._link]
+    def wait(self, sources: Sequence[socket.socket | int], seconds: float) -> bool:
+        """Whether one of them could be read before the time ran out."""
+        watched: list[socket.socket | int] = [*sources, self.link]
         ready = select.select(watched, [], [], seconds)[0]
-        if self._link in ready:
+        if self.link in ready:
             raise Ended
-        return ready
+        return bool(ready)

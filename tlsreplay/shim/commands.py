@@ -7,6 +7,7 @@ from tlsreplay.addresses import format_address, parse_address
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.errors import Error, UsageError
 from tlsreplay.live import sockets
+from tlsreplay.live.tcp import TcpChannel
 from tlsreplay.shim import flags as flag_reader
 from tlsreplay.shim import sessionfile
 from tlsreplay.shim.call import IDLE_SECONDS, Call, Ended
@@ -50,7 +51,8 @@ def _serve(call: Call, flags: Flags, seed: str, listener: socket.socket) -> int:
     for _ in range(int(flags.get("-naccept", sys.maxsize))):
         if not call.wait([listener], IDLE_SECONDS):
             raise Error(f"timed out after {IDLE_SECONDS:g} s waiting for a client to connect")
-        Console(call, factory, flags).run(sockets.accept(listener, IDLE_SECONDS))
+        listener.settimeout(IDLE_SECONDS)
+        Console(call, factory, flags, TcpChannel(listener.accept()[0])).run()
     return 0
 
 
@@ -58,9 +60,9 @@ def _connect(call: Call, flags: Flags, seed: str) -> int:
     factory = _factory(CLIENT, flags, seed)
     if "-sess_in" in flags:
         factory.sessions.add([sessionfile.read(call.path(flags["-sess_in"]))])
-    before, console = factory.sessions.latest, Console(call, factory, flags)
-    address = parse_address(flags.get("-connect", "4433"))
-    succeeded = console.run(sockets.dial(address, IDLE_SECONDS))
+    before, address = factory.sessions.latest, parse_address(flags.get("-connect", "4433"))
+    with sockets.dial(address, IDLE_SECONDS) as channel:
+        succeeded = Console(call, factory, flags, channel).run()
     if "-sess_out" in flags and (session := factory.sessions.latest or before):
         sessionfile.write(call.path(flags["-sess_out"]), session)
     return 0 if succeeded else 1

@@ -5,16 +5,17 @@ flight goes out in one write, and the peer is left to close first.
 """
 
 import os
-import socket
+import time
 from collections.abc import Callable
+from selectors import EVENT_READ
 
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.script import builtin
 from tlsreplay.endpoint.plugs import FatalAlert
 from tlsreplay.endpoint.script import Step
 from tlsreplay.errors import Error
-from tlsreplay.live import sockets
-from tlsreplay.live.duplex import READ_BYTES
+from tlsreplay.live import running, sockets
+from tlsreplay.live.channel import READ_BYTES, Channel, Interest
 from tlsreplay.shim.call import IDLE_SECONDS, Call
 from tlsreplay.shim.flags import Flags
 from tlsreplay.sides import CLIENT, SERVER
@@ -35,8 +36,8 @@ _READ_KEY_UPDATE = {
 
 
 class Console:
-    def __init__(self, call: Call, factory: DoubleFactory, flags: Flags) -> None:
-        self.call, self.side, self.flags = call, factory.side, flags
+    def __init__(self, call: Call, factory: DoubleFactory, flags: Flags, channel: Channel) -> None:
+        self.call, self.side, self.flags, self.channel = call, factory.side, flags, channel
         self.connection = factory.scripted_connection()
         self.runner, self.conversation = (
             self.connection.runner,
@@ -44,9 +45,9 @@ class Console:
         )
         self.runner.check_certificate = self._certificate_check()
         self.runner.needs_certificate = "-Verify" in flags
-        if "-state" in flags:
-            self.connection.endpoint.on_sent.append(self._sent)
-            self.connection.endpoint.on_received.append(self._received)
+        self.connection.endpoint.on_sent.append(self._sent)
+        self.connection.endpoint.on_received.append(self._received)
+        self._active = time.monotonic()  # when the peer or the input last had something
         self._lines: list[str] = []  # for standard error
         self._typed = b""  # the start of a line
         self._input_is_open = True
@@ -73,46 +74,45 @@ class Console:
         return check
 
     def _sent(self, message: m.Message) -> None:
-        if isinstance(message, m.Finished):
+        if isinstance(message, m.Finished) and "-state" in self.flags:
             self._lines.append(_WROTE_FINISHED[self.side])
 
     def _received(self, event: Event) -> None:
-        if isinstance(event.message, m.KeyUpdate):
+        self._active = time.monotonic()
+        if isinstance(event.message, m.KeyUpdate) and "-state" in self.flags:
             self._lines.append(_READ_KEY_UPDATE[self.side])
 
-    def run(self, sock: socket.socket) -> bool:
+    def run(self) -> bool:
         """Whether the connection went well."""
-        with sock:
-            sockets.without_delay(sock)
-            self._send(sock, self.connection.exchange(b""))
-            while self.connection.state not in ("closed", "reset") and self._step(sock):
-                pass
-        if problem := self.connection.close().problem:
-            self._lines.append(f"ERROR: {problem}")
-            self._print()
-        return not problem
+        result = running.run(self.channel, self.connection, sockets.LONGEST_TIMEOUT, None, self)
+        if result.problem:
+            self._lines.append(f"ERROR: {result.problem}")
+        self._print()
+        return result.ok
 
-    def _step(self, sock: socket.socket) -> bool:
-        """Answer the peer or the input. Returns whether the connection goes on."""
-        established = self.conversation.first.is_complete
-        parting = self.side == CLIENT and established and not self._input_is_open
-        # Typed lines wait until there is a connection that can carry them.
-        watched: list[socket.socket | int] = [sock]
-        watched += [self.call.stdin] * (established and self._input_is_open)
-        ready = self.call.wait(watched, _PARTING_SECONDS if parting else IDLE_SECONDS)
-        if not ready and not parting:
-            raise Error(
-                f"timed out after {IDLE_SECONDS:g} s waiting for {self.connection.awaiting}"
-            )
-        if ready == [self.call.stdin]:
+    @property
+    def interest(self) -> Interest:
+        return dict.fromkeys([self.call.link, *self._input], EVENT_READ)
+
+    @property
+    def _input(self) -> list[int]:
+        """Typed lines wait until there is a connection that can carry them."""
+        can_carry = self.conversation.first.is_complete and not self.channel.is_backed_up
+        return [self.call.stdin] * (can_carry and self._input_is_open)
+
+    def exchange(self, now: float) -> None:
+        """The loop calls it after it has sent, so no state line is printed before its bytes."""
+        self._print()
+        if self.call.wait(self._input, 0):
+            self._active = now
             self._type(os.read(self.call.stdin, READ_BYTES))
-            self._send(sock, self.connection.exchange(b""))
-            return True
-        data = sockets.receive(sock, IDLE_SECONDS) if ready else b""
-        self._send(
-            sock, self.connection.exchange(data) if data else self.connection.end_of_stream()
-        )
-        return bool(data)
+            self.connection.feed(b"")
+        elif self.side == CLIENT and not self._input_is_open and not self.channel.is_backed_up:
+            if now - self._active > _PARTING_SECONDS:
+                self.connection.end_of_stream()
+        elif now - self._active > IDLE_SECONDS:
+            awaited = "a reader" if self.channel.is_backed_up else self.connection.awaiting
+            raise Error(f"timed out after {IDLE_SECONDS:g} s waiting for {awaited}")
 
     def _type(self, typed: bytes) -> None:
         self._input_is_open = bool(typed)
@@ -134,11 +134,6 @@ class Console:
         if self.side == SERVER and not self._has_asked:
             self.runner.enqueue([Step(SERVER, m.CertificateRequest)])
         self._has_asked = True
-
-    def _send(self, sock: socket.socket, data: bytes) -> None:
-        """A state line is only printed once its bytes are on their way."""
-        self.call.send(sock, data)
-        self._print()
 
     def _print(self) -> None:
         if received := self.runner.data.received[self._shown :]:

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from tlsreplay.addresses import LOOPBACK
 from tlsreplay.errors import UsageError
-from tlsreplay.live import sockets
 from tlsreplay.shim import commands, start
 from tlsreplay.shim.call import Call, Ended
 
@@ -32,7 +31,8 @@ class _Prepared(NamedTuple):
     def close(self) -> None:
         if isinstance(self.listener, socket.socket):
             # Closing alone would not free the port while a worker waits for a client.
-            sockets.shut_down(self.listener, socket.SHUT_RDWR)
+            with suppress(OSError):
+                self.listener.shutdown(socket.SHUT_RDWR)
             self.listener.close()
 
 

@@ -12,7 +12,7 @@ from tlsreplay.errors import Error
 from tlsreplay.sides import CLIENT
 
 if TYPE_CHECKING:
-    from socket import socket
+    from tlsreplay.live.channel import Channel
 
 
 @click.command("connect")
@@ -60,10 +60,10 @@ def command(
     playing.write_ca(factory, ca_out, crl_out)
     stop = threading.Event()
 
-    def dial() -> "socket":
-        sock = sockets.dial(target, timeout, factory.profile.is_dtls)
+    def dial() -> "Channel":
+        channel = sockets.dial(target, timeout, factory.profile.transport)
         signals.on_interrupt(stop.set)  # from here on there is something to report and save
-        return sock
+        return channel
 
     name = format_address(target)
     try:

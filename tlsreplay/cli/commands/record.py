@@ -1,5 +1,4 @@
 import os
-import socket
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,8 +16,10 @@ from tlsreplay.sides import CLIENT, SERVER, SIDES
 
 if TYPE_CHECKING:
     from tlsreplay.double.factory import DoubleFactory
+    from tlsreplay.live.channel import Listener
     from tlsreplay.live.command import ClientCommand
     from tlsreplay.live.recording import Recording
+    from tlsreplay.protocol.state import Transport
 
 _WriteCa = Callable[["DoubleFactory"], None]
 
@@ -148,7 +149,7 @@ def _run(
             stack.callback((files := PeerFiles(factory)).remove)
             named = {"ca": files.ca, **dict.fromkeys(("cert", "key"), files.certificate_and_key)}
             recordings = client.run(
-                serving(factory, client.timeout), named, factory.profile.is_dtls
+                serving(factory, client.timeout), named, factory.profile.transport
             )
     problems = dict.fromkeys(r.problem for r in recordings if r.problem and not r.transcript.flows)
     if not (recorded := [recording for recording in recordings if recording.transcript.flows]):
@@ -159,26 +160,27 @@ def _run(
     return recorded
 
 
-def _listening(address: str, dtls: bool = False) -> socket.socket:
-    from tlsreplay.live import running
+def _listening(address: str, transport: "Transport") -> "Listener":
+    from tlsreplay.live import sockets
 
-    listener = running.listen(parse_address(address), dtls)
-    playing.announce(listener.getsockname())
+    listener = sockets.listen(parse_address(address), transport)
+    playing.announce(listener.address)
     return listener
 
 
 def _relay(listen: str, connect: str, timeout: float) -> "Recording":
     from tlsreplay.live import sockets
     from tlsreplay.live.recording import INTERRUPTED
-    from tlsreplay.live.relay import Relay
+    from tlsreplay.live.relay import StreamRelay
+    from tlsreplay.protocol.state import TLS
 
     target = parse_address(connect)
-    with _listening(listen) as listener:
+    with _listening(listen, TLS) as listener:
         client = sockets.accept(listener, timeout)
     with client:
-        relay = Relay(client, sockets.dial(target, timeout))
+        relay = StreamRelay(client, sockets.dial(target, timeout))
         try:
-            return relay.run(timeout)
+            return relay.record(timeout)
         except KeyboardInterrupt:
             return relay.recording._replace(problem=INTERRUPTED)
 
@@ -186,9 +188,9 @@ def _relay(listen: str, connect: str, timeout: float) -> "Recording":
 def _relay_udp(
     listen: str, connect: str, timeout: float, keylogs: Sequence[str]
 ) -> list["Recording"]:
-    from tlsreplay.live.udprelay import UdpRelay
+    from tlsreplay.live.relay import DatagramRelay
 
-    with UdpRelay(parse_address(listen), parse_address(connect)) as relay:
+    with DatagramRelay(parse_address(listen), parse_address(connect)) as relay:
         with suppress(KeyboardInterrupt):  # with no end of stream, that is a way to finish
             playing.announce(relay.address)
             relay.run(timeout)
@@ -214,17 +216,17 @@ def _play(
     factory = make_factory(SERVER if listen else CLIENT, None, **given)
     write_ca(factory)
     if listen:
-        with _listening(listen, factory.profile.is_dtls) as listener:
+        with _listening(listen, factory.profile.transport) as listener:
             # With --resume, the first connection only gives the client its session.
             for last in [False] * factory.profile.resume + [True]:
-                sock, stop = sockets.accept(listener, timeout), threading.Event()
+                channel, stop = sockets.accept(listener, timeout), threading.Event()
                 signals.on_interrupt(stop.set)  # from here on there is something to save
-                result = running.run(sock, factory.connection(faults=last), timeout, stop)
+                result = running.run(channel, factory.connection(faults=last), timeout, stop)
                 signals.interrupt_on_sigterm()
                 if stop.is_set():
                     return recording.Recording.of(result)._replace(problem=recording.INTERRUPTED)
     else:
         target = parse_address(connect or "")
-        dtls = factory.profile.is_dtls
-        result = play_client(factory, lambda: sockets.dial(target, timeout, dtls), timeout)
+        transport = factory.profile.transport
+        result = play_client(factory, lambda: sockets.dial(target, timeout, transport), timeout)
     return recording.Recording.of(result)

@@ -16,10 +16,9 @@ from tlsreplay.cli.options import Reading, reading_options
 from tlsreplay.errors import Error
 
 if TYPE_CHECKING:
-    from socket import socket
-
     from tlsreplay.double.factory import DoubleFactory
     from tlsreplay.live.background import ResultOrError
+    from tlsreplay.live.channel import Listener
 
 
 _PRINTING_SECONDS = 3  # how long reports may wait for a reader, once we are told to stop
@@ -68,7 +67,7 @@ def command(
     """
     from tlsreplay.double.factory import make_server_factory
     from tlsreplay.formats.store import write_atomically
-    from tlsreplay.live import running
+    from tlsreplay.live import sockets
 
     signals.interrupt_on_sigterm()
     reporter = playing.Reporter(expect, as_json)
@@ -85,7 +84,7 @@ def command(
     else:
         playing.check_writable(record)
     # Bound first, so that a second server on a busy port cannot replace the first one's CA.
-    with running.listen(address, factory.profile.is_dtls) as listener:
+    with sockets.listen(address, factory.profile.transport) as listener:
         playing.write_ca(factory, ca_out, crl_out)
         if ech_out:
             write_atomically(ech_out, [b64encode(factory.profile.ech_config_list), b"\n"])
@@ -96,7 +95,7 @@ def command(
 
 
 def _once(
-    listener: "socket",
+    listener: "Listener",
     factory: "DoubleFactory",
     timeout: float,
     record: str | None,
@@ -104,20 +103,20 @@ def _once(
 ) -> int:
     from tlsreplay.live import running, sockets
 
-    reporter.announce(listener.getsockname())
+    reporter.announce(listener.address)
     try:
         with listener:
-            sock = sockets.accept(listener, timeout)
+            channel = sockets.accept(listener, timeout)
     except Error as error:
         return reporter.unreached("connection 1", error)
     stop = threading.Event()
     signals.on_interrupt(stop.set)
-    result = running.run(sock, factory.connection(), timeout, stop)
+    result = running.run(channel, factory.connection(), timeout, stop)
     return reporter.saved("connection 1", result, record, stop.is_set()).print()
 
 
 def _many(
-    listener: "socket",
+    listener: "Listener",
     factory: "DoubleFactory",
     timeout: float,
     record: str | None,
@@ -167,7 +166,7 @@ def _many(
     with closing(background):
         background.serve(listener, factory, timeout)
         signals.on_interrupt(threading.Thread(target=wind_down, daemon=True).start)
-        reporter.announce(listener.getsockname())
+        reporter.announce(listener.address)
         for number in range(1, factory.recording_count + 1) if once else count(1):
             try:
                 # A client may take `timeout` to come, and its connection as long again.

@@ -147,5 +147,10 @@ def _srtp(h: Handshake, message: Extensible) -> Problems:
 
 
 DTLS = Transport(
-    "dtls", b"dtls13", has_compatibility_mode=False, has_end_of_early_data=False, rules=_check
+    "dtls",
+    b"dtls13",
+    has_compatibility_mode=False,
+    has_end_of_early_data=False,
+    has_datagrams=True,
+    rules=_check,
 )

@@ -38,7 +38,11 @@ class _Arrival(NamedTuple):
 
 class QuicReader(DatagramReader):
     transport = Transport(
-        "quic", has_compatibility_mode=False, has_end_of_early_data=False, has_key_update=False
+        "quic",
+        has_compatibility_mode=False,
+        has_end_of_early_data=False,
+        has_key_update=False,
+        has_datagrams=True,
     )
 
     def __init__(self, conversation: Conversation) -> None:
