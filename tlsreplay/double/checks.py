@@ -20,7 +20,7 @@ from tlsreplay.wire.registry import TLS12, TLS13, VERSIONS
 Conflicts = Iterator[tuple[tuple[str, ...], str]]
 
 _ONLY_FOR_A_SERVER = {"client_ca", "forward", "handler", "staple"}
-_NOT_FOR_DTLS = {"tls", "prelude", "forward", "ech", "ech_config", "ech_grease"}
+_ONLY_FOR_A_STREAM = {"tls", "prelude", "forward", "ech", "ech_config", "ech_grease"}
 _MTUS = range(128, 65_001)
 _CERTIFICATE = ("--cert", "--cert-type", "--san", "--staple")
 _CLIENT_AUTH = ("--client-auth", "--client-ca")
@@ -29,24 +29,25 @@ _HELLO = ("--tls", "--cipher", "--group", "--sigalg", "--alpn")
 
 def check_options(side: Side, profile: Profile, script: RecordedSteps | None, mints: bool) -> None:
     """Raises UsageError. `mints` says that a fault needs a certificate of our own making."""
-    _check_dtls(profile, script)
-    if profile.options.get("exact"):
+    _check_transport(profile, script)
+    given = set(profile.given)
+    if profile.exact:
         if not script:
             raise UsageError("--exact needs a FILE to play")
-        given = profile.options.keys() - {"exact", "data", "keys", "keylogs", "psks"}
+        given -= {"exact", "data", "keys", "keylogs", "psks"}
         if given or profile.data != "recorded":
             option = flag(min(given, default="data"))
             raise UsageError(f"--exact plays a FILE as it is, so it takes no {option}")
         return
     if mints and profile.identity:
         raise UsageError("a cert: fault mints its own certificate, so it takes no --cert")
-    if profile.identity and profile.options.keys() & {"san", "staple"}:
+    if profile.identity and (profile.names or profile.staple):
         raise UsageError("--san and --staple are for a minted certificate, so they take no --cert")
-    if profile.seed is not None and "staple" in profile.options:
+    if profile.seed is not None and profile.staple:
         raise UsageError("an OCSP response holds the time of day, so --staple takes no --seed")
-    if side == CLIENT and (given := profile.options.keys() & _ONLY_FOR_A_SERVER):
-        raise UsageError(f"{min(given)} is an option of a server, and this is a client")
-    if profile.options.keys() >= {"trust", "client_ca"}:
+    if side == CLIENT and (misplaced := given & _ONLY_FOR_A_SERVER):
+        raise UsageError(f"{min(misplaced)} is an option of a server, and this is a client")
+    if given >= {"trust", "client_ca"}:
         raise UsageError("--client-ca takes the place of --trust; give only one of them")
     if any(suite.psk for suite in profile.suites) and not profile.psks:
         raise UsageError("a PSK suite needs --psk IDENTITY:HEX")
@@ -56,16 +57,16 @@ def check_options(side: Side, profile: Profile, script: RecordedSteps | None, mi
         _check_recording(side, profile, script)
 
 
-def _check_dtls(profile: Profile, script: RecordedSteps | None) -> None:
-    options = profile.options
-    if "mtu" in options and not profile.is_dtls:
+def _check_transport(profile: Profile, script: RecordedSteps | None) -> None:
+    transport = profile.transport
+    if "mtu" in profile.given and not transport.has_datagrams:
         raise UsageError("--mtu is the size of a datagram, so it needs --dtls")
-    if (mtu := options.get("mtu")) is not None and mtu not in _MTUS:
-        raise UsageError(f"--mtu is from {_MTUS[0]} to {_MTUS[-1]} bytes, not {mtu}")
-    if profile.is_dtls and script:
-        raise UsageError("--dtls is for a built-in side, so it takes no FILE")
-    if profile.is_dtls and (given := options.keys() & _NOT_FOR_DTLS):
-        raise UsageError(f"{flag(min(given))} is not offered for DTLS")
+    if profile.mtu not in _MTUS:
+        raise UsageError(f"--mtu is from {_MTUS[0]} to {_MTUS[-1]} bytes, not {profile.mtu}")
+    if transport.has_datagrams and script:
+        raise UsageError(f"--{transport.name} is for a built-in side, so it takes no FILE")
+    if transport.has_datagrams and (given := _ONLY_FOR_A_STREAM.intersection(profile.given)):
+        raise UsageError(f"{flag(min(given))} is not offered for {transport.name.upper()}")
 
 
 def _check_recording(side: Side, profile: Profile, script: RecordedSteps) -> None:
@@ -83,7 +84,7 @@ def _check_recording(side: Side, profile: Profile, script: RecordedSteps) -> Non
     if script.handshake.context.psk and not profile.psks:
         raise UsageError(f"{path} uses a PSK suite, so it needs --psk IDENTITY:HEX")
     for options, fact in _conflicts(side, profile, script):
-        if option := next((name for name in map(flag, profile.options) if name in options), None):
+        if option := next((name for name in map(flag, profile.given) if name in options), None):
             raise UsageError(f"{option} cannot take effect: {path} {fact}")
 
 

@@ -17,18 +17,18 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS13
 
 PUBLIC_NAME = b"public.example"
-_OPTIONS = {"ech", "ech_config", "ech_grease"}
 
 
 def with_ech(side: Side, profile: Profile, script: RecordedSteps | None) -> Profile:
     """The profile's `ech_keys` are at first those of --key. Raises UsageError."""
-    options, h = profile.options, script.handshake if script else None
-    if options.keys() >= {"ech_config", "ech_grease"}:
+    h = script.handshake if script else None
+    if profile.ech_config_file and profile.ech_grease:
         raise UsageError("--ech-grease is for a client that has no --ech-config")
-    if options.keys() & _OPTIONS and not _speaks_tls13(side, profile, script):
+    is_wanted = profile.ech or profile.ech_config_file or profile.ech_grease
+    if is_wanted and not _speaks_tls13(side, profile, script):
         raise UsageError(f"ECH needs TLS 1.3, which this {side} does not speak")
     if side == SERVER:
-        if "ech" in options or (h and h.uses_inner_hello):
+        if profile.ech or (h and h.uses_inner_hello):
             return profile._replace(ech_keys=profile.ech_keys or (minted_key(profile.seed),))
         sent_retry_configs = h and h.server_extensions.has(ech.NAME)
         speaks_ech = sent_retry_configs if h else _speaks_tls13(side, profile, script)
@@ -37,13 +37,13 @@ def with_ech(side: Side, profile: Profile, script: RecordedSteps | None) -> Prof
 
 
 def _client_config(profile: Profile, recorded: Handshake | None) -> ech.ConfigContents | None:
-    if path := profile.options.get("ech_config"):
+    if path := profile.ech_config_file:
         configs = read_ech_configs(path)
-    elif "ech_grease" in profile.options:
+    elif profile.ech_grease:
         return None
     elif recorded and recorded.ech:
         configs = [recorded.ech.secret.config]
-    elif "ech" in profile.options:
+    elif profile.ech:
         configs = [key.config for key in profile.ech_keys or [minted_key(profile.seed)]]
     else:
         return None

@@ -45,13 +45,10 @@ from tlsreplay.keyring.keyring import Keyring, Session
 from tlsreplay.keyring.sources import Sessions
 from tlsreplay.pki.identity import Identity
 from tlsreplay.protocol.conversation import Conversation
-from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
-from tlsreplay.transport.dtls.rules import DTLS
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS12
 
-_DEFAULT_MTU = 1200
 _VERSION_NAMES = {code: name for name, code in VERSION_OPTIONS.items()}
 
 
@@ -111,7 +108,7 @@ class DoubleFactory:
     ) -> None:
         self.side, self.profile, self.recording = side, profile, recording
         self.recorded_steps = RecordedSteps(recording) if recording else None
-        self.exact = profile.options.get("exact", False)
+        self.exact = profile.exact
         self.faults, self._notes = list(faults), list(notes)
         self.certificate_faults = certificate_faults_of(self.faults)
         self.sessions = Sessions(profile.psks)
@@ -119,11 +116,10 @@ class DoubleFactory:
         # In DTLS, the seconds after a fault in which a peer has to go on. None for the timeout.
         self.silence_limit: float | None = None
         self._numbers = count()
-        ca = profile.options.get("trust") or profile.options.get("client_ca")
-        self._trust = Trust.from_file(ca) if ca else None
+        self._trust = Trust.from_file(profile.trust) if profile.trust else None
         self._in_turn: Iterator[DoubleFactory] = cycle([self])
         check_together(self.faults)
-        check_transport(self.faults, profile.is_dtls)
+        check_transport(self.faults, profile.transport.has_datagrams)
         check_options(side, profile, self.recorded_steps, mints=bool(self.certificate_faults))
         self.profile = profile = with_ech(side, profile, self.recorded_steps)
         downgrades = any(fault.kind is KINDS["downgrade-sentinel"] for fault in self.faults)
@@ -210,7 +206,7 @@ class DoubleFactory:
         ]
         values = NewValues(side, profile.seed, number)
         keyring = Keyring(values, self.sessions, EchKeys(profile.ech_keys))
-        values.conversation = conversation = Conversation(keyring, DTLS if profile.is_dtls else TLS)
+        values.conversation = conversation = Conversation(keyring, profile.transport)
         kinds = certificate_faults_of(chosen)
         negotiator = (ClientNegotiator if side == CLIENT else ServerNegotiator)(
             profile,
@@ -237,11 +233,11 @@ class DoubleFactory:
         runner, active = ScriptRunner(script, negotiator), Faults(chosen)
         if active.unapplied:
             tolerance = tolerance._replace(faulty_side=side)
-        tolerance = tolerance._replace(strict=profile.options.get("strict", False))
+        tolerance = tolerance._replace(strict=profile.strict)
         if self._trust:
             runner.check_certificate = partial(self._check_certificate, conversation)
-        if profile.is_dtls:
-            mtu = profile.options.get("mtu") or _DEFAULT_MTU
+        if profile.transport.has_datagrams:
+            mtu = profile.mtu
             datagrams = DatagramEndpoint(side, conversation, runner, values, tolerance, active, mtu)
             connection = DatagramConnection(datagrams, runner, active, self.sessions, None)
             connection.silence_limit = self.silence_limit

@@ -13,6 +13,7 @@ from tlsreplay.arguments import listed
 from tlsreplay.errors import UsageError
 
 if TYPE_CHECKING:
+    from tlsreplay.wire.extensions import Extension
     from tlsreplay.wire.messages import Message
 
 Names = str | Sequence[str]
@@ -136,6 +137,18 @@ class Options(TypedDict, total=False):
     keys: Annotated[Path | Iterable[Path], Option(Kind.PATH, many=True)]
     keylogs: Annotated[Path | Iterable[Path], Option(Kind.PATH, many=True)]
     psks: Annotated[Mapping[str, bytes], Option(Kind.WORD, many=True)]
+
+
+class ShimOptions(Options, total=False):
+    """With those that only the flags of the stand-in for `openssl` set."""
+
+    client_sigalg: Sequence[str]
+    tickets: int  # how many a TLS 1.3 server sends
+    no_tls12_tickets: bool
+    extensions: Sequence["Extension"]  # further answers, for a client that asks
+    fallback: bool  # a client sends TLS_FALLBACK_SCSV
+    clients_order: bool  # a server takes the client's first suite, and not its own
+    until_close: bool  # it sends no data of its own, and stays until the peer closes
 
 
 OPTIONS: dict[str, Option] = {

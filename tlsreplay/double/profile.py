@@ -16,22 +16,29 @@ from tlsreplay.arguments import listed
 from tlsreplay.crypto import groups
 from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.crypto.suites import Suite, suite_of, usable_suites
-from tlsreplay.double.options import Options, flag
+from tlsreplay.double.options import Handler, Options, Path, flag
 from tlsreplay.double.script.data import Mode
 from tlsreplay.errors import UsageError
+from tlsreplay.formats.text import read_file
 from tlsreplay.keyring.keyring import EchKey, Session
 from tlsreplay.pki.identity import Identity, read_identity
 from tlsreplay.protocol.rules.permitted import key_can_sign, key_fits_suite
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.transport.dtls.rules import DTLS
-from tlsreplay.wire import ech, registry
+from tlsreplay.wire import registry
+from tlsreplay.wire.ech import ConfigContents, config_list
 from tlsreplay.wire.extensions import Extension
 from tlsreplay.wire.registry import GROUPS, SIGNATURE_SCHEMES, SSL3, TLS10, TLS11, TLS12, TLS13
 
 VERSION_OPTIONS = {"ssl3": SSL3, "1.0": TLS10, "1.1": TLS11, "1.2": TLS12, "1.3": TLS13}
 DTLS_OPTIONS = {"1.0": TLS11, "1.2": TLS12, "1.3": TLS13, "any": None}
 CERT_TYPES = {"ecdsa": "ECDSA", "rsa": "RSA", "ed25519": "Ed25519"}
+# The options that are fields of a profile as they stand.
+_AS_GIVEN = (
+    *("mtu", "request_cert", "staple", "retry", "strict", "exact", "seed", "handler", "ech"),
+    *("ech_grease", "tickets", "fallback", "clients_order"),
+)
 _HOST_NAME = re.compile(r"[\w*-]+(\.[\w*-]+)*", re.ASCII)
 _GROUP_ALIASES = {"p-256": 23, "prime256v1": 23, "p-384": 24, "p-521": 25}
 _DEFAULT_GROUPS = "x25519 secp256r1 secp384r1 secp521r1 x448 X25519MLKEM768 ffdhe2048"
@@ -46,9 +53,11 @@ DEFAULT_SCHEMES = tuple(SIGNATURE_SCHEMES[name] for name in _DEFAULT_SCHEMES.spl
 
 
 class Profile(NamedTuple):
-    """An empty tuple stands for the defaults."""
+    """The options of a double, as the code reads them. An empty tuple stands for the defaults."""
 
-    options: Options = {}  # noqa: RUF012 - as given, for those that are used as they are
+    given: tuple[str, ...] = ()  # the names of the options that were set, to refuse combinations
+    transport: Transport = TLS
+    mtu: int = 1200
     version: int | None = None
     suites: tuple[Suite, ...] = ()
     groups: tuple[int, ...] = ()
@@ -60,9 +69,16 @@ class Profile(NamedTuple):
     key_kind: str | None = None
     identity: Identity | None = None
     client_auth: bool = False  # a server asks for a certificate, a client has one
+    request_cert: bool = False  # a server asks for one, but goes on without
+    trust: Path | None = None  # the CA that must have issued the peer's certificate
+    staple: bool = False
+    retry: bool = False
+    strict: bool = False
+    exact: bool = False
     seed: str | None = None
     send: tuple[bytes, ...] = ()  # one for each turn
     forward: Address | None = None
+    handler: Handler | None = None
     early_data: bytes | None = None
     resume: bool = False
     then: tuple[str, ...] = ()
@@ -74,20 +90,15 @@ class Profile(NamedTuple):
     psks: tuple[Session, ...] = ()  # the external ones
     data: Mode = "recorded"
     clients_order: bool = False  # a server takes the client's first suite, and not its own
+    ech: bool = False
+    ech_grease: bool = False
+    ech_config_file: Path | None = None
     ech_keys: tuple[EchKey, ...] = ()  # a server's
-    ech_config: ech.ConfigContents | None = None  # for which a client encrypts its hello
+    ech_config: ConfigContents | None = None  # for which a client encrypts its hello
 
     @property
     def ech_config_list(self) -> bytes:
-        return ech.config_list(list(dict.fromkeys(key.config for key in self.ech_keys)))
-
-    @property
-    def is_dtls(self) -> bool:
-        return "dtls" in self.options
-
-    @property
-    def transport(self) -> Transport:
-        return DTLS if self.is_dtls else TLS
+        return config_list(list(dict.fromkeys(key.config for key in self.ech_keys)))
 
     @property
     def certificate_kind(self) -> str | None:
@@ -102,7 +113,7 @@ class Profile(NamedTuple):
 
     def suites_for(self, version: int, side: Side) -> list[Suite]:
         kind = self.certificate_kind
-        if self.is_dtls and version < TLS11:
+        if version < self.transport.oldest_version:
             return []
         if kind and side == SERVER and not key_can_sign(kind, version):
             return []
@@ -111,11 +122,11 @@ class Profile(NamedTuple):
             return []
         return [
             suite
-            for suite in self.suites or _default_suites(side)
+            for suite in self.suites or default_suites(side)
             if version in suite.versions
             and (side == CLIENT or not kind or key_fits_suite(kind, suite))
             and self._has_group_for(suite, version)
-            and not (self.is_dtls and suite.cipher.startswith("RC4"))
+            and not (self.transport.has_datagrams and suite.cipher.startswith("RC4"))
         ]
 
     def _has_group_for(self, suite: Suite, version: int) -> bool:
@@ -129,7 +140,7 @@ class Profile(NamedTuple):
 
 
 @cache
-def _default_suites(side: Side) -> list[Suite]:
+def default_suites(side: Side) -> list[Suite]:
     """Best first. Anonymous, PSK and NULL suites are only used when named."""
     exchanges = ["", "ECDHE", "DHE", "RSA"]
     ciphers = ["AES_128_GCM", "AES_256_GCM", "CHACHA20_POLY1305", "AES_128_CBC", "AES_256_CBC"]
@@ -221,7 +232,7 @@ def _certifiable(name: str) -> str:
 
 
 def _data_mode(given: Mapping[str, Any]) -> Mode:
-    mode: Mode = given.get("data", "recorded")
+    mode: Mode = "until close" if given.get("until_close") else given.get("data", "recorded")
     if "forward" not in given and "handler" not in given:
         return mode
     rivals = [name for name in ("forward", "handler", "send") if name in given]
@@ -239,7 +250,11 @@ def _turn(text: str) -> tuple[Side, bytes]:
     return (CLIENT if side == CLIENT else SERVER), unescaped(said)
 
 
-def make_profile(side: Side, options: Options) -> Profile:
+class NoHandshakeFits(UsageError):
+    """The options leave no version that has a suite and a group."""
+
+
+def make_profile(side: Side, options: Options, read: Callable[[Any], bytes] = read_file) -> Profile:
     """Raises UsageError for an option, or a combination, that no handshake can meet."""
     given: Mapping[str, Any] = options
     sni, cert, cert_key = given.get("sni"), given.get("cert"), given.get("cert_key")
@@ -250,18 +265,22 @@ def make_profile(side: Side, options: Options) -> Profile:
         raise UsageError("an ALPN or SNI name has 1 to 255 bytes")
     schemes = tuple(map(scheme_named, given.get("sigalg", ())))
     profile = Profile(
-        options,
+        given=tuple(given),
+        transport=DTLS if "dtls" in given else TLS,
         version=VERSION_OPTIONS.get(given.get("tls", ""), DTLS_OPTIONS.get(given.get("dtls", ""))),
         suites=tuple(map(suite_named, given.get("cipher", ()))),
         groups=tuple(dict.fromkeys(map(group_named, given.get("group", ())))),
         schemes=schemes,
-        client_schemes=schemes,
+        client_schemes=tuple(map(scheme_named, given.get("client_sigalg", ()))) or schemes,
         alpn=alpn,
         sni=_in_ascii(sni) if sni else None,
         key_kind=CERT_TYPES.get(given.get("cert_type", "")),
-        identity=read_identity(cert, cert_key) if cert and cert_key else None,
-        client_auth="client_auth" in given or "client_ca" in given,
-        seed=given.get("seed"),
+        identity=read_identity(cert, cert_key, read) if cert and cert_key else None,
+        client_auth=bool(given.get("client_auth") or given.get("client_ca")),
+        trust=given.get("trust") or given.get("client_ca"),
+        ech_config_file=given.get("ech_config"),
+        tls12_tickets=not given.get("no_tls12_tickets"),
+        extensions=tuple(given.get("extensions", ())),
         send=tuple(_as_bytes(text) or b"" for text in given.get("send", ())),
         forward=parse_address(given["forward"]) if "forward" in given else None,
         names=tuple(dict.fromkeys(map(_certifiable, given.get("san", ())))),
@@ -271,6 +290,7 @@ def make_profile(side: Side, options: Options) -> Profile:
         psks=tuple(Session(name.encode(), key) for name, key in given.get("psks", {}).items()),
         data=_data_mode(given),
         prelude=tuple(map(_turn, given.get("prelude", ()))),
+        **{name: given[name] for name in _AS_GIVEN if name in given},
     )
     if profile.identity and profile.key_kind not in (None, profile.certificate_kind):
         kind = given["cert_type"]
@@ -279,6 +299,6 @@ def make_profile(side: Side, options: Options) -> Profile:
         names = ["tls", "dtls", "cipher", "group", "sigalg"]
         if side == SERVER:
             names += "cert_type", "cert"
-        named = (" ".join([flag(n), *map(str, listed(given[n]))]) for n in names if n in given)
-        raise UsageError(f"no handshake fits {', '.join(named)}")
+        named = (" ".join([flag(n), *map(str, listed(given[n]))]) for n in names if given.get(n))
+        raise NoHandshakeFits(f"no handshake fits {', '.join(named)}")
     return profile

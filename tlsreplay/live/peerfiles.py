@@ -90,8 +90,11 @@ class PeerFiles:
     def context(self) -> ssl.SSLContext:
         """For the double's peer: it verifies the double, and can negotiate what that does."""
         factory, profile = self.factory, self.factory.profile
-        if profile.is_dtls:
-            raise UsageError("Python's ssl module has no DTLS; give your library ca_file instead")
+        if profile.transport.has_datagrams:
+            name = profile.transport.name.upper()
+            raise UsageError(
+                f"Python's ssl module has no {name}; give your library ca_file instead"
+            )
         serves = factory.side == CLIENT
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if serves else ssl.PROTOCOL_TLS_CLIENT)
         context.load_verify_locations(cadata=ca_pem(factory))

@@ -22,6 +22,7 @@ from tlsreplay.wire.registry import (
     MIN_RECORD_LIMIT,
     RAW_PUBLIC_KEY,
     SIGNATURE_SCHEMES,
+    SSL3,
     TLS13,
     X509,
 )
@@ -38,6 +39,7 @@ class Transport(NamedTuple):
 
     name: str = "tls"
     label_prefix: bytes = b"tls13 "
+    oldest_version: int = SSL3
     has_compatibility_mode: bool = True  # the dummy ChangeCipherSpec of RFC 8446 §D.4
     has_end_of_early_data: bool = True
     has_key_update: bool = True

@@ -1,21 +1,19 @@
-"""From the flags of `openssl s_server` and `s_client` to a profile. None is ignored."""
+"""From the flags of `openssl s_server` and `s_client` to a double's options. None is ignored."""
 
 import re
 from collections.abc import Iterator
 
 from tlsreplay.crypto.suites import Suite, suite_of, usable_suites
 from tlsreplay.double import profile as profiles
+from tlsreplay.double.options import ShimOptions
 from tlsreplay.double.profile import DEFAULT_SCHEMES, Profile
 from tlsreplay.errors import UsageError
-from tlsreplay.pki.identity import pem_blocks, read_identity
+from tlsreplay.pki.identity import pem_blocks
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire.extensions import Extension
 from tlsreplay.wire.registry import (
     OPENSSL_SUITE_NAMES,
     SIGNATURE_SCHEMES,
-    SSL3,
-    TLS10,
-    TLS11,
     TLS12,
     TLS13,
 )
@@ -25,7 +23,7 @@ class Flags(dict[str, str]):
     files: dict[str, bytes]  # the content of those that the flags name, by path
 
 
-_VERSIONS = {"-ssl3": SSL3, "-tls1": TLS10, "-tls1_1": TLS11, "-tls1_2": TLS12, "-tls1_3": TLS13}
+_VERSIONS = {"-ssl3": "ssl3", "-tls1": "1.0", "-tls1_1": "1.1", "-tls1_2": "1.2", "-tls1_3": "1.3"}
 _SWITCHES = f"{' '.join(_VERSIONS)} -no_ticket -state -verify_return_error"
 _VALUED = """
     -cert -certform -key -keyform -cipher -ciphersuites -curves -groups -sigalgs -client_sigalgs
@@ -58,52 +56,54 @@ def parse(side: Side, arguments: list[str], files: dict[str, bytes]) -> Flags:
 
 
 def profile_of(side: Side, flags: Flags, seed: str) -> Profile:
+    try:
+        return profiles.make_profile(side, _options(side, flags, seed), flags.files.__getitem__)
+    except profiles.NoHandshakeFits:
+        raise UsageError("no handshake fits these flags") from None
+
+
+def _options(side: Side, flags: Flags, seed: str) -> ShimOptions:
     def listed(*names: str) -> list[str]:
         return [item for name in names for item in flags.get(name, "").split(":") if item]
 
     versions = [version for flag, version in _VERSIONS.items() if flag in flags]
     if len(versions) > 1:
         raise UsageError("only one version flag may be given")
-    newer = [profiles.suite_named(name) for name in listed("-ciphersuites")]
-    if "-ciphersuites" not in flags:
-        newer = Profile().suites_for(TLS13, CLIENT)
-    schemes = tuple(map(_scheme, listed("-sigalgs")))
-    tickets = int(flags.get("-num_tickets", 2))
-    profile = Profile(
-        version=next(iter(versions), None),
-        suites=(*newer, *_cipher_list(flags.get("-cipher", "DEFAULT"))),
-        groups=tuple(map(profiles.group_named, listed("-curves", "-groups"))),
-        schemes=schemes,
-        client_schemes=tuple(map(_scheme, listed("-client_sigalgs"))) or schemes,
-        alpn=tuple(name.encode() for name in flags.get("-alpn", "").split(",") if name),
+    newer = [] if "-ciphersuites" in flags else _default_suites(TLS13)
+    suites = [*newer, *_cipher_list(flags.get("-cipher", "DEFAULT"))]
+    return ShimOptions(
+        tls=next(iter(versions), None),
+        cipher=[*listed("-ciphersuites"), *(suite.name for suite in suites)],
+        group=listed("-curves", "-groups"),
+        sigalg=list(map(_scheme, listed("-sigalgs"))),
+        client_sigalg=list(map(_scheme, listed("-client_sigalgs"))),
+        alpn=[name for name in flags.get("-alpn", "").split(",") if name],
         sni=flags.get("-servername"),
-        identity=read_identity(
-            flags["-cert"], flags.get("-key", flags["-cert"]), flags.files.__getitem__
-        )
-        if "-cert" in flags
-        else None,
+        cert=flags.get("-cert"),
+        cert_key=flags.get("-key", flags["-cert"]) if "-cert" in flags else None,
         client_auth=side == SERVER and bool(flags.keys() & {"-Verify", "-verify"}),
         seed=seed,
         resume="-sess_in" in flags,
-        tickets=tickets,
-        tls12_tickets="-no_ticket" not in flags,
-        extensions=tuple(_server_info(flags)) if "-serverinfo" in flags else (),
+        tickets=int(flags.get("-num_tickets", 2)),
+        no_tls12_tickets="-no_ticket" in flags,
+        extensions=list(_server_info(flags)) if "-serverinfo" in flags else (),
         fallback="-fallback_scsv" in flags,
-        data="until close",
+        until_close=True,
         clients_order=True,
     )
-    if not profile.versions(side):
-        raise UsageError("no handshake fits these flags")
-    return profile
 
 
-def _scheme(name: str) -> int:
-    """An IANA name, or a pair such as RSA+SHA256."""
+def _default_suites(version: int) -> list[Suite]:
+    return [suite for suite in profiles.default_suites(CLIENT) if version in suite.versions]
+
+
+def _scheme(name: str) -> str:
+    """The IANA name for itself, or for a pair such as RSA+SHA256."""
     kind, plus, hash_name = name.lower().partition("+")
     prefix = {"rsa": "rsa_pkcs1", "rsa-pss": "rsa_pss_rsae", "pss": "rsa_pss_rsae"}.get(kind, kind)
     names = map(SIGNATURE_SCHEMES.name, DEFAULT_SCHEMES if plus else ())
     paired = (known for known in names if known.startswith(prefix) and known.endswith(hash_name))
-    return profiles.scheme_named(next(paired, name))
+    return next(paired, name)
 
 
 def _cipher_list(text: str) -> list[Suite]:
@@ -132,7 +132,7 @@ def _matching(word: str) -> list[Suite]:
         suite = suite_of(OPENSSL_SUITE_NAMES[word])
         # As in a build of OpenSSL that lacks it, an obsolete suite's name matches nothing.
         return [] if suite and suite.is_obsolete else [profiles.suite_named(word)]
-    defaults = Profile().suites_for(TLS12, CLIENT)
+    defaults = _default_suites(TLS12)
     if word in ("DEFAULT", "ALL"):
         return defaults
     pool = usable_suites() if word in ("aNULL", "eNULL", "NULL") else defaults

@@ -59,7 +59,7 @@ class ClientNegotiator(Negotiator):
             return ech.second_offer(step, hello, h.ech) if h.ech and h.uses_inner_hello else step
         if self.profile.ech_config:
             return ech.first_offer(step, hello, self.profile.ech_config, self.values)
-        if "ech_grease" in self.profile.options:
+        if self.profile.ech_grease:
             return step._replace(message=ech.with_grease(hello, self.values))
         return step
 

@@ -109,13 +109,16 @@ def _client_hello(versions: list[int], profile: Profile, has_certificate: bool) 
     if tls13:
         first = next(group for group in offered if groups.fits_version(group, tls13=True))
         extensions += ext.OFFERED_VERSIONS(tuple(versions)), ext.PSK_MODES((PSK_DHE_KE,))
-        shares = () if "retry" in profile.options else (KeyShareEntry(first, b""),)
+        shares = () if profile.retry else (KeyShareEntry(first, b""),)
         extensions.append(ext.CLIENT_SHARES(shares))
         if has_certificate:
             extensions.append(ext.POST_HANDSHAKE_AUTH(b""))
         if profile.early_data:
             extensions.append(ext.EARLY_DATA(b""))
-    version, session_id = min(versions[0], TLS12), _BLANK if tls13 and not profile.is_dtls else b""
+    version, session_id = (
+        min(versions[0], TLS12),
+        _BLANK if tls13 and profile.transport.has_compatibility_mode else b"",
+    )
     hello = m.ClientHello(
         version, _BLANK, session_id, tuple(suites), (0,), tuple(extensions) or None
     )

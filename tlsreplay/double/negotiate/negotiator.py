@@ -64,7 +64,7 @@ class Negotiator:
     @property
     def staples(self) -> bool:
         """Whether a server is to send an OCSP response, even if its recording has none."""
-        wanted = "staple" in self.profile.options or "revoked" in self.credentials.faults
+        wanted = self.profile.staple or "revoked" in self.credentials.faults
         if not wanted or self.side != SERVER or self.profile.seed is not None:
             return False
         return bool(self.h.messages) and self.h.client_hello.has("status_request")

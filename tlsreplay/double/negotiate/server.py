@@ -95,7 +95,7 @@ class ServerNegotiator(Negotiator):
         usable = self.usable_groups(tls13=True)
         is_needed, is_wanted = (
             not set(usable) & set(self._client_key_shares()),
-            "retry" in self.profile.options,
+            self.profile.retry,
         )
         if not usable or not (is_needed or is_wanted):
             return None
@@ -108,7 +108,7 @@ class ServerNegotiator(Negotiator):
 
     def _hello_verify_request(self) -> m.Message | None:
         h = self.h
-        if "retry" not in self.profile.options or h.previous or h.get(SERVER, m.HelloVerifyRequest):
+        if not self.profile.retry or h.previous or h.get(SERVER, m.HelloVerifyRequest):
             return None
         return m.HelloVerifyRequest(DtlsVersion(TLS11), self.values.random("cookie", 20))
 

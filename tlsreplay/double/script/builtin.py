@@ -46,9 +46,14 @@ def server_steps(profile: Profile, conversation: Conversation) -> Iterator[Step]
     yield Step(CLIENT, m.ClientHello)
     yield Step(SERVER, m.ServerHello)
     h = conversation.handshake
-    if h.is_tls13 and h.client_hello.session_id and not h.retry and not h.is_dtls:
+    if (
+        h.is_tls13
+        and h.client_hello.session_id
+        and not h.retry
+        and h.transport.has_compatibility_mode
+    ):
         yield Step(SERVER, m.ChangeCipherSpec)
-    asks = profile.client_auth or "request_cert" in profile.options
+    asks = profile.client_auth or profile.request_cert
     if asks and "post-handshake-auth" not in profile.then and not h.resumed:
         yield Step(SERVER, m.CertificateRequest)
     yield Step(CLIENT, m.Finished)

@@ -16,11 +16,7 @@ def overridden(
 ) -> list[Step]:
     """A server's other options take effect as its messages are fitted to the client."""
     if side == SERVER:
-        return (
-            _asking(steps, script)
-            if profile.client_auth or "request_cert" in profile.options
-            else steps
-        )
+        return _asking(steps, script) if profile.client_auth or profile.request_cert else steps
     if profile.client_auth or profile.identity:
         steps = list(map(_certified, steps))
     return [

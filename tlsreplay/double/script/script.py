@@ -44,7 +44,7 @@ def script_from_recording(
     script = ConnectionScript(
         steps,
         iter(()),
-        DataExchange(mode, _joined(theirs), len(early), handler=profile.options.get("handler")),
+        DataExchange(mode, _joined(theirs), len(early), handler=profile.handler),
         list(_notes_on_corrected_proofs(side, recorded)),
         server_hello=h.get(SERVER, m.ServerHello) if side == CLIENT else None,
         client_has_certificate=any(
@@ -116,7 +116,7 @@ def _default_data(
         text = b"".join(profile.send) or request.encode("utf-8", "surrogateescape")
         return DataExchange("await reply"), [builtin.say(side, text)]
     if mode not in ("recorded", "any"):
-        return DataExchange(mode, handler=profile.options.get("handler")), []
+        return DataExchange(mode, handler=profile.handler), []
     if side == CLIENT:
         turns = _turns(side, profile.send or (greeting,))
         return DataExchange("until silence", whole=bool(profile.send)), turns

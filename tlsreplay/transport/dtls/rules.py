@@ -149,6 +149,7 @@ def _srtp(h: Handshake, message: Extensible) -> Problems:
 DTLS = Transport(
     "dtls",
     b"dtls13",
+    oldest_version=TLS11,  # as which DTLS 1.0 counts
     has_compatibility_mode=False,
     has_end_of_early_data=False,
     has_datagrams=True,

@@ -26,6 +26,7 @@ from tlsreplay.transport.quic.packets import TAG_BYTES, Kind, Packet, packets_in
 from tlsreplay.transport.quic.protection import Unprotected, initial_keys
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.quic import Fields
+from tlsreplay.wire.registry import TLS13
 
 _ABANDONED = unchecked("is of an attempt that the client gave up")
 _NO_START = unchecked("its keys follow from the client's first packet, which is not in the file")
@@ -39,6 +40,7 @@ class _Arrival(NamedTuple):
 class QuicReader(DatagramReader):
     transport = Transport(
         "quic",
+        oldest_version=TLS13,
         has_compatibility_mode=False,
         has_end_of_early_data=False,
         has_key_update=False,
