@@ -25,7 +25,7 @@ import click
 
 from tlsreplay.conformance.clients import CommandClient
 from tlsreplay.conformance.judge import Outcome
-from tlsreplay.conformance.peer import Peer, PeerFolder
+from tlsreplay.conformance.peer import Peer, files_for
 from tlsreplay.conformance.runner import Runner, battery
 from tlsreplay.conformance.servers import CommandServer
 from tlsreplay.double.scenarios import Scenario
@@ -112,7 +112,7 @@ class GoPeer:
         command = ["env", f"CHECKS_LOG={self.log}", f"WITHOUT_CHECK={without}", str(self.program)]
         command += side, "{port}", "{ca}", "{cert}", "{key}", "{connections}"
         with ExitStack() as stack:
-            files = PeerFolder(stack.enter_context(tempfile.TemporaryDirectory()), side)
+            files = stack.enter_context(files_for(side))
             peer: Peer = (
                 CommandClient(command, files, timeout)
                 if side == CLIENT

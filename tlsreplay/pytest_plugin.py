@@ -4,7 +4,6 @@ pytest loads this module for every test run, so it imports nothing until a fixtu
 """
 
 from collections.abc import Callable, Generator, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import pytest
@@ -132,36 +131,36 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 @pytest.fixture
-def tls_client_scenario(request: pytest.FixtureRequest, tmp_path: Path) -> "ClientScenario":
+def tls_client_scenario(request: pytest.FixtureRequest) -> "ClientScenario":
     """Each scenario of `tlsreplay check client`. Its `run` takes the client, as a function."""
     from tlsreplay.conformance.fixture import ClientScenario
-    from tlsreplay.conformance.peer import PeerFolder
+    from tlsreplay.conformance.peer import files_for
 
-    return ClientScenario(request.param, PeerFolder(str(tmp_path), "client"))
+    return ClientScenario(request.param, files_for("client"))
 
 
 @pytest.fixture
-def tls_server_scenario(request: pytest.FixtureRequest, tmp_path: Path) -> "ServerScenario":
+def tls_server_scenario(request: pytest.FixtureRequest) -> "ServerScenario":
     """Each scenario of `tlsreplay check server`. Its `run` takes the server's address."""
     from tlsreplay.conformance.fixture import ServerScenario
-    from tlsreplay.conformance.peer import PeerFolder
+    from tlsreplay.conformance.peer import files_for
 
-    return ServerScenario(request.param, PeerFolder(str(tmp_path), "server"))
+    return ServerScenario(request.param, files_for("server"))
 
 
 @pytest.fixture
-def dtls_client_scenario(request: pytest.FixtureRequest, tmp_path: Path) -> "ClientScenario":
+def dtls_client_scenario(request: pytest.FixtureRequest) -> "ClientScenario":
     """As `tls_client_scenario`, for `tlsreplay check client --dtls any`."""
     from tlsreplay.conformance.fixture import ClientScenario
-    from tlsreplay.conformance.peer import PeerFolder
+    from tlsreplay.conformance.peer import files_for
 
-    return ClientScenario(request.param, PeerFolder(str(tmp_path), "client"))
+    return ClientScenario(request.param, files_for("client"))
 
 
 @pytest.fixture
-def dtls_server_scenario(request: pytest.FixtureRequest, tmp_path: Path) -> "ServerScenario":
+def dtls_server_scenario(request: pytest.FixtureRequest) -> "ServerScenario":
     """As `tls_server_scenario`, for `tlsreplay check server --dtls any`."""
     from tlsreplay.conformance.fixture import ServerScenario
-    from tlsreplay.conformance.peer import PeerFolder
+    from tlsreplay.conformance.peer import files_for
 
-    return ServerScenario(request.param, PeerFolder(str(tmp_path), "server"))
+    return ServerScenario(request.param, files_for("server"))

@@ -1,13 +1,13 @@
 import pytest
 
-from tlsreplay.conformance.peer import PeerFolder
+from tlsreplay.conformance.peer import files_for
 
 
 @pytest.fixture(scope="session")
-def client_files(tmp_path_factory):
-    return PeerFolder(str(tmp_path_factory.mktemp("client")), "client")
+def client_files():
+    return files_for("client")
 
 
 @pytest.fixture(scope="session")
-def server_files(tmp_path_factory):
-    return PeerFolder(str(tmp_path_factory.mktemp("server")), "server")
+def server_files():
+    return files_for("server")

@@ -27,7 +27,7 @@ def passes(test, peer):
 
 @scenarios_for("client")
 def test_our_client(scenario, client_files):
-    options = able(scenario, client_files.ca)
+    options = able(scenario, client_files.ca())
     if "server_name" in scenario.lacks:
         del options["sni"]
 

@@ -53,7 +53,7 @@ def prepared(address, timeout=30, **given):
 
 @pytest.mark.parametrize("threads", [True, False])
 def test_an_echo_server(server_files, threads):
-    with serving(ssl_echo(server_files.cert_and_key), threads) as address:
+    with serving(ssl_echo(server_files.certificate_and_key()), threads) as address:
         assert verdicts(prepared(address), *SAMPLE, jobs=3) == SAMPLE
 
 
@@ -80,25 +80,25 @@ def test_a_server_with_an_ecdsa_certificate_lacks_rsa_suites(tmp_path):
 
 def test_a_server_that_needs_a_certificate_gets_one(server_files):
     with serving(
-        ssl_echo(server_files.cert_and_key, server_files.ca, ssl.CERT_REQUIRED)
+        ssl_echo(server_files.certificate_and_key(), server_files.ca(), ssl.CERT_REQUIRED)
     ) as address:
         assert verdicts(prepared(address), FINISHED, EXPIRED) == {EXPIRED: "pass", FINISHED: "pass"}
 
 
 def test_a_server_that_asks_for_none_is_not_tested_with_one(server_files):
-    with serving(ssl_echo(server_files.cert_and_key)) as address:
+    with serving(ssl_echo(server_files.certificate_and_key())) as address:
         assert verdicts(prepared(address), EXPIRED) == {EXPIRED: "skipped"}
 
 
 def test_the_user_s_certificate_is_never_spoilt(server_files):
-    pem = server_files.cert_and_key
-    with serving(ssl_echo(pem, server_files.ca, ssl.CERT_REQUIRED)) as address:
+    pem = server_files.certificate_and_key()
+    with serving(ssl_echo(pem, server_files.ca(), ssl.CERT_REQUIRED)) as address:
         found = verdicts(prepared(address, cert=pem, cert_key=pem), FINISHED, EXPIRED)
     assert found == {EXPIRED: "skipped", FINISHED: "pass"}
 
 
 def test_a_server_at_an_address_that_stops_answering(server_files):
-    echo, has_stopped = ssl_echo(server_files.cert_and_key), threading.Event()
+    echo, has_stopped = ssl_echo(server_files.certificate_and_key()), threading.Event()
 
     def handle(sock):
         try:

@@ -64,7 +64,7 @@ def test_tlslite(row, client_files, server_files):
         if side == "client":
             peer = FunctionClient(checked_peers.tlslite_client, client_files, 30)
         else:
-            echo = checked_peers.tlslite_echo(server_files.cert_and_key)
+            echo = checked_peers.tlslite_echo(server_files.certificate_and_key())
             peer = RunningServer(stack.enter_context(checked_peers.serving(echo)), 30, {})
         [before] = checked_peers.verdicts(peer, name).values()
         with checked_peers.tlslite_without(function, message):

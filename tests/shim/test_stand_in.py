@@ -94,7 +94,7 @@ def test_the_exit_code_is_the_command_s(script, code):
 def test_a_command_that_does_not_exist():
     result = run("shim", "--", "no-such-harness")
     assert result.returncode == 2
-    assert "cannot run no-such-harness" in result.stderr
+    assert "cannot run the command 'no-such-harness'" in result.stderr
 
 
 def test_a_signal_is_passed_on():

@@ -12,12 +12,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tlsreplay import addresses
-from tlsreplay.conformance.peer import Attempt, Peer, PeerFolder, holds
+from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.factory import DoubleFactory
-from tlsreplay.errors import UsageError
 from tlsreplay.live import running, sockets
 from tlsreplay.live.channel import Listener
-from tlsreplay.live.external import External, filled
+from tlsreplay.live.external import External
+from tlsreplay.live.peerfiles import PeerFiles
+from tlsreplay.live.placeholders import Placeholders, holds, require_port
 from tlsreplay.sides import CLIENT
 
 _INPUT = "hello\n"  # for a client that sends what it reads, such as `openssl s_client`
@@ -59,17 +60,16 @@ class CommandClient(_Client):
     """It is run once for each scenario, or with {session} once for each connection."""
 
     def __init__(
-        self, command: list[str], files: PeerFolder, timeout: float, dtls: bool = False
+        self, command: list[str], files: PeerFiles, timeout: float, dtls: bool = False
     ) -> None:
-        if not holds(command, "port"):
-            raise UsageError("COMMAND must hold {port}, the port that the client is to connect to")
+        require_port(command, CLIENT)
         super().__init__(timeout, dtls)
         self.command, self.files = command, files
         self.can_resume = holds(command, "connections") or holds(command, "session")
         self._exits = True  # until it has outlived a connection with no fault
 
     def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:
-        with tempfile.TemporaryDirectory(dir=self.files.path) as scratch:
+        with tempfile.TemporaryDirectory(prefix="tlsreplay-") as scratch:
             session = os.path.join(scratch, "session")
             if connections == 1 or holds(self.command, "connections"):
                 return self._run(factory, connections, session)
@@ -79,33 +79,29 @@ class CommandClient(_Client):
     def _run(self, factory: DoubleFactory, connections: int, session: str) -> Attempt:
         with ExitStack() as stack:
             with sockets.listen((addresses.LOOPBACK, 0), self.transport) as listener:
-                values = self.files.placeholders(listener.address[1])
-                values |= {"connections": lambda: str(connections), "session": lambda: session}
+                port = listener.address[1]
+                values = Placeholders(port, self.files, session=session, connections=connections)
                 # At the end of its input, `openssl s_client` would leave without the answer.
-                command = filled(self.command, values)
-                client = External(stack, CLIENT, command, _INPUT, "", {}, keep_input_open=True)
-                attempt = self._serve(listener, factory, lambda: client.exit_code is not None)
+                client = stack.enter_context(
+                    External(CLIENT, values.fill(self.command), _INPUT, keep_input_open=True)
+                )
+                attempt = self._serve(listener, factory, client.has_exited)
                 if connections > 1 and attempt.failure:
                     attempt = _without_second(attempt)
                 elif connections > 1:
-                    attempt = self._serve(listener, factory, lambda: client.exit_code is not None)
+                    attempt = self._serve(listener, factory, client.has_exited)
             client.end_input()
             has_ended = attempt.result and (
                 attempt.conduct.has_closed or attempt.conduct.sent_alert
             )
             if has_ended and not attempt.conduct.is_silent:
-                self._wait_for_exit(client)
+                client.wait(self.timeout if self._exits else _POLL_SECONDS, self.stop)
                 if client.exit_code is None and not factory.faults:
                     self._exits = False
             code = client.exit_code
             succeeded = None if code is None else code == 0
             crash = client.crash or _crash_under_a_shell(code) or _reported_crash(client)
             return attempt._replace(crash=crash, succeeded=succeeded, output=client.output)
-
-    def _wait_for_exit(self, client: External) -> None:
-        deadline = time.monotonic() + (self.timeout if self._exits else _POLL_SECONDS)
-        while client.exit_code is None and time.monotonic() < deadline and not self.stop.is_set():
-            client.wait(_POLL_SECONDS)
 
 
 def _crash_under_a_shell(code: int | None) -> str | None:
@@ -117,7 +113,7 @@ def _crash_under_a_shell(code: int | None) -> str | None:
 
 
 def _reported_crash(client: External) -> str | None:
-    found = _CRASH_REPORT.search("\n".join(client.output)) if client.exit_code else None
+    found = _CRASH_REPORT.search(client.printed) if client.exit_code else None
     return f"the client crashed: {found[0].strip()}" if found else None
 
 
@@ -142,7 +138,7 @@ class FunctionClient(_Client):
     def __init__(
         self,
         function: Callable[[Target], object],
-        files: PeerFolder,
+        files: PeerFiles,
         timeout: float,
         dtls: bool = False,
     ) -> None:
@@ -154,8 +150,8 @@ class FunctionClient(_Client):
             target = Target(
                 address=listener.address,
                 hostname="localhost",
-                ca_file=self.files.ca,
-                cert_file=self.files.cert_and_key,
+                ca_file=self.files.ca(),
+                cert_file=self.files.certificate_and_key(),
                 state={},
             )
             if connections > 1 and (first := self._call(listener, factory, target)).failure:

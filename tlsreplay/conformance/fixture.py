@@ -6,17 +6,18 @@ import pytest
 
 from tlsreplay import addresses
 from tlsreplay.conformance.clients import FunctionClient, Target
-from tlsreplay.conformance.peer import Peer, PeerFolder
+from tlsreplay.conformance.peer import Peer
 from tlsreplay.conformance.report import CheckReport, nothing_tested
 from tlsreplay.conformance.runner import Runner
 from tlsreplay.conformance.servers import RunningServer
 from tlsreplay.double.scenarios import Scenario
 from tlsreplay.errors import UsageError
 from tlsreplay.live import sockets
+from tlsreplay.live.peerfiles import PeerFiles
 
 
 class _ScenarioTest:
-    def __init__(self, scenario: Scenario, files: PeerFolder) -> None:
+    def __init__(self, scenario: Scenario, files: PeerFiles) -> None:
         self._scenario, self._files = scenario, files
         self._dtls = "dtls" in scenario.setup.options
         self.name, self.rule = scenario.name, scenario.rule_id
@@ -50,9 +51,9 @@ class ClientScenario(_ScenarioTest):
 class ServerScenario(_ScenarioTest):
     """One scenario for a server, which may present `cert_file` and trust `ca_file`."""
 
-    def __init__(self, scenario: Scenario, files: PeerFolder) -> None:
+    def __init__(self, scenario: Scenario, files: PeerFiles) -> None:
         super().__init__(scenario, files)
-        self.cert_file, self.ca_file = files.cert_and_key, files.ca
+        self.cert_file, self.ca_file = files.certificate_and_key(), files.ca()
 
     def run(
         self, address: addresses.Address | str, *, strict: bool = False, timeout: float = 10

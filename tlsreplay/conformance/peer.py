@@ -1,15 +1,14 @@
 """What the runner needs of any peer under test, and the files that such a peer is given."""
 
 import os
-import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.reaction import PeerConduct
 from tlsreplay.double.result import Result, conduct_of
-from tlsreplay.live import peerfiles
+from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import SERVER, Side, peer_of
 from tlsreplay.transport.dtls.rules import DTLS
@@ -71,35 +70,7 @@ class Peer:
         return True
 
 
-class PeerFolder:
-    """The CA of the doubles, and a certificate of that CA for the peer. The caller removes it."""
-
-    def __init__(self, path: str, side: Side) -> None:
-        self.path = path
-        # With an RSA key a server can also take part in the scenarios for RSA and DHE suites.
-        factory = make_factory(peer_of(side), None, cert_type="rsa" if side == SERVER else None)
-        identity = factory.identity(side)
-        chain, key = peerfiles.chain_pem(identity), peerfiles.key_pem(identity)
-        self.ca = self._write("ca.pem", peerfiles.ca_pem(factory))
-        self.cert, self.key = self._write("cert.pem", chain), self._write("key.pem", key)
-        self.cert_and_key = self._write("cert-and-key.pem", chain + key)
-
-    def _write(self, name: str, text: str) -> str:
-        with open(path := os.path.join(self.path, name), "w", encoding="ascii") as file:
-            file.write(text)
-        return path
-
-    def placeholders(self, port: int) -> dict[str, Callable[[], str]]:
-        return {
-            "port": lambda: str(port),
-            "ca": lambda: self.ca,
-            "cert": lambda: self.cert,
-            "key": lambda: self.key,
-            "python": lambda: sys.executable,
-            "session": lambda: os.path.join(self.path, "session"),
-            "keylog": lambda: os.devnull,
-        }
-
-
-def holds(command: Sequence[str], placeholder: str) -> bool:
-    return any(f"{{{placeholder}}}" in word for word in command)
+def files_for(side: Side) -> PeerFiles:
+    """The CA of the doubles, and a certificate of that CA for the peer on `side`."""
+    # With an RSA key a server can also take part in the scenarios for RSA and DHE suites.
+    return PeerFiles(make_factory(peer_of(side), None, cert_type="rsa" if side == SERVER else None))

@@ -7,13 +7,15 @@ from itertools import product
 from typing import Any
 
 from tlsreplay import addresses
-from tlsreplay.conformance.peer import Attempt, Peer, PeerFolder, holds
+from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.factory import DoubleFactory, make_factory
-from tlsreplay.errors import Error, UsageError
+from tlsreplay.errors import Error
 from tlsreplay.live import sockets
 from tlsreplay.live.channel import Channel
 from tlsreplay.live.doubles import play_client
-from tlsreplay.live.external import External, filled, free_port
+from tlsreplay.live.external import External, free_port
+from tlsreplay.live.peerfiles import PeerFiles
+from tlsreplay.live.placeholders import Placeholders, require_port
 from tlsreplay.sides import CLIENT, SERVER
 
 _START_SECONDS = 30
@@ -106,13 +108,12 @@ class CommandServer(RunningServer):
         self,
         stack: ExitStack,
         command: list[str],
-        files: PeerFolder,
+        files: PeerFiles,
         timeout: float,
         given: dict[str, Any],
         dtls: bool = False,
     ) -> None:
-        if not holds(command, "port"):
-            raise UsageError("COMMAND must hold {port}, the port that the server is to listen on")
+        require_port(command, SERVER)
         super().__init__((addresses.LOOPBACK, 0), timeout, given, dtls)
         self.command, self.files = command, files
         self._process_stack = stack.enter_context(ExitStack())
@@ -122,8 +123,8 @@ class CommandServer(RunningServer):
         self._process_stack.close()
         port = free_port(self.transport)
         self.address = addresses.LOOPBACK, port
-        command = filled(self.command, self.files.placeholders(port))
-        self._server = External(self._process_stack, SERVER, command, "", "", {})
+        command = Placeholders(port, self.files).fill(self.command)
+        self._server = self._process_stack.enter_context(External(SERVER, command))
         try:
             channel = self._server.dial(port, _START_SECONDS, self.transport)
             # A fragile server could die of a connection that is closed with no handshake.

@@ -1,24 +1,24 @@
 """Running the user's client once, and recording each connection that it makes."""
 
-import os
-import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from tlsreplay.addresses import LOOPBACK, Address
 from tlsreplay.double.factory import DoubleFactory
-from tlsreplay.errors import Error, UsageError
+from tlsreplay.errors import Error
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.live import running, sockets
 from tlsreplay.live.channel import Channel, Listener
-from tlsreplay.live.external import filled
+from tlsreplay.live.peerfiles import PeerFiles
+from tlsreplay.live.placeholders import Placeholders, require_port
+from tlsreplay.live.process import Process
 from tlsreplay.live.recording import INTERRUPTED, Recording
 from tlsreplay.live.relay import DatagramRelay, StreamRelay
 from tlsreplay.protocol.state import TLS, Transport
+from tlsreplay.sides import CLIENT
 
 # Is given each connection in the order of arrival, and returns what is to run on its own thread.
 Recorder = Callable[[Channel, threading.Event], Callable[[], Recording]]
@@ -30,23 +30,22 @@ class ClientCommand:
     """It shares our terminal, as under `time`. `timeout` is how long it may have no connection."""
 
     def __init__(self, words: list[str], keylog: str, timeout: float) -> None:
-        if not any("{port}" in word for word in words):
-            raise UsageError("COMMAND must hold {port}, the port that the client is to connect to")
+        require_port(words, CLIENT)
         self.words, self.keylog, self.timeout = words, keylog, timeout
         self.problem: str | None = None  # how the command failed, if it did
         self._connections: list[Future[Recording]] = []
         self._stop = threading.Event()
 
     def run(
-        self, recorder: Recorder, files: Mapping[str, Callable[[], str]], transport: Transport = TLS
+        self, recorder: Recorder, files: PeerFiles | None = None, transport: Transport = TLS
     ) -> list[Recording]:
-        """`files` are further placeholders. After Ctrl-C, it returns what had passed until then."""
+        """After Ctrl-C, it returns what had passed until then."""
         with (
             sockets.listen((LOOPBACK, 0), transport) as listener,
             ThreadPoolExecutor(_MOST_AT_ONCE) as pool,
+            self._start(listener.address[1], files) as process,
         ):
-            process = self._start(listener.address[1], files)
-            listener.has_client_left = lambda: process.poll() is not None
+            listener.has_client_left = process.has_exited
             try:
                 self._accept(
                     process, listener, lambda client: pool.submit(recorder(client, self._stop))
@@ -57,45 +56,38 @@ class ClientCommand:
                 self.problem = INTERRUPTED
             finally:
                 self._stop.set()
-                process.kill()
-                process.wait()
         return list(map(_outcome, self._connections))
 
     def run_over_udp(self, server: Address, keylogs: Sequence[str]) -> list[Recording]:
         """The same, with a relay of datagrams to `server`."""
-        with DatagramRelay((LOOPBACK, 0), server) as relay:
-            process = self._start(relay.address[1], {})
+        with (
+            DatagramRelay((LOOPBACK, 0), server) as relay,
+            self._start(relay.address[1]) as process,
+        ):
             try:
-                relay.has_client_left = lambda: process.poll() is not None
+                relay.has_client_left = process.has_exited
                 relay.run(self.timeout)
-                if code := process.poll():
+                if code := process.exit_code:
                     self.problem = f"the client exited with status {code}"
                 elif code is None:
                     self.problem = f"the client did not exit within {self.timeout:g} s"
             except KeyboardInterrupt:
                 self.problem = INTERRUPTED
-            finally:
-                process.kill()
-                process.wait()
-            return relay.recordings(keylogs or [self.keylog])
+        return relay.recordings(keylogs or [self.keylog])
 
-    def _start(self, port: int, files: Mapping[str, Callable[[], str]]) -> subprocess.Popen[bytes]:
-        values = {"port": lambda: str(port), "keylog": lambda: self.keylog}
-        words = filled(self.words, {**values, "python": lambda: sys.executable, **files})
-        try:
-            return subprocess.Popen(words, env={**os.environ, "SSLKEYLOGFILE": self.keylog})
-        except OSError as error:
-            raise UsageError(f"cannot run the client {words[0]!r}: {error.strerror}") from None
+    def _start(self, port: int, files: PeerFiles | None = None) -> Process:
+        words = Placeholders(port, files, self.keylog).fill(self.words)
+        return Process("the client", words, {"SSLKEYLOGFILE": self.keylog})
 
     def _accept(
         self,
-        process: subprocess.Popen[bytes],
+        process: Process,
         listener: Listener,
         start: Callable[[Channel], Future[Recording]],
     ) -> None:
         last_active = time.monotonic()
         while True:
-            code = process.poll()  # before `accept`, so that its last connection is not missed
+            code = process.exit_code  # before `accept`, so that its last connection is not missed
             if client := listener.accept(_POLL):
                 self._connections.append(start(client))
                 last_active = time.monotonic()

@@ -1,12 +1,15 @@
 """What a double's real peer needs: the CA, a certificate of its own, and a ready ssl context."""
 
-import os
 import shutil
 import ssl
 import tempfile
+import threading
 import warnings
 import weakref
-from contextlib import suppress
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Self
 
 from cryptography.hazmat.primitives import serialization as s
 
@@ -57,35 +60,54 @@ def valid_hostname(factory: DoubleFactory) -> str:
 
 
 class PeerFiles:
-    """Files are made on first use, in a folder that only their owner can read."""
+    """For the peer of `factory`'s double. Its certificate is from `issuer`, if that is another.
 
-    def __init__(self, factory: DoubleFactory) -> None:
-        self.factory = factory
+    Files are made on first use, in a folder that only their owner can read.
+    """
+
+    def __init__(self, factory: DoubleFactory, issuer: DoubleFactory | None = None) -> None:
+        self.factory, self._issuer = factory, issuer or factory
         self._folder: str | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
 
     def remove(self) -> None:
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder = None
 
-    def _file(self, name: str, text: str) -> str:
-        if not self._folder:
-            self._folder = tempfile.mkdtemp(prefix="tlsreplay-")
-            weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        path = os.path.join(self._folder, name)
-        with suppress(FileExistsError), open(path, "x", encoding="ascii") as file:
-            file.write(text)
-        return path
+    def _file(self, name: str, text: Callable[[], str]) -> str:
+        with self._lock:
+            if not self._folder:
+                self._folder = tempfile.mkdtemp(prefix="tlsreplay-")
+                weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+            if not (path := Path(self._folder, name)).exists():
+                path.write_text(text(), encoding="ascii")
+        return str(path)
+
+    @cached_property
+    def _identity(self) -> Identity:
+        return self._issuer.identity(peer_of(self.factory.side))
 
     def ca(self) -> str:
-        return self._file("ca.pem", ca_pem(self.factory))
+        return self._file("ca.pem", lambda: ca_pem(self.factory))
 
     def crl(self) -> str:
-        return self._file("crl.pem", crl_pem(authority(self.factory.profile.seed)))
+        return self._file("crl.pem", lambda: crl_pem(authority(self.factory.profile.seed)))
+
+    def certificate(self) -> str:
+        return self._file("cert.pem", lambda: chain_pem(self._identity))
+
+    def key(self) -> str:
+        return self._file("key.pem", lambda: key_pem(self._identity))
 
     def certificate_and_key(self) -> str:
-        identity = self.factory.identity(peer_of(self.factory.side))
-        return self._file("peer.pem", chain_pem(identity) + key_pem(identity))
+        return self._file("peer.pem", lambda: chain_pem(self._identity) + key_pem(self._identity))
 
     def context(self) -> ssl.SSLContext:
         """For the double's peer: it verifies the double, and can negotiate what that does."""

@@ -1,7 +1,6 @@
 """Running one case of a manifest, to get its conversation."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -14,11 +13,13 @@ from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.errors import Error
 from tlsreplay.keyring.keyring import Session
-from tlsreplay.live import peerfiles, recording, running, sockets
+from tlsreplay.live import recording, running, sockets
 from tlsreplay.live.channel import Channel
 from tlsreplay.live.doubles import play_client
-from tlsreplay.live.external import External, filled, free_port
+from tlsreplay.live.external import External, free_port
+from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.live.peersecrets import with_secrets
+from tlsreplay.live.placeholders import Placeholders
 from tlsreplay.live.recording import Recording
 from tlsreplay.live.relay import DatagramRelay, StreamRelay
 from tlsreplay.regen.manifest import Case
@@ -171,7 +172,7 @@ class _CaseRun:
     def _relay_datagrams(self, case: Case, dial: _Dial) -> Recording:
         with DatagramRelay((LOOPBACK, 0), (LOOPBACK, self.port), dial) as relay:
             peer = self._start(case, CLIENT, relay.address[1])
-            relay.has_client_left = lambda: peer.exit_code is not None
+            relay.has_client_left = peer.has_exited
             relay.run(self.case.timeout)
             return relay.recordings([self.keylog])[-1]
 
@@ -182,23 +183,9 @@ class _CaseRun:
         factory = (
             other if is_free and not self.case.is_external(other.side) else self.factories[side]
         )
-        fill: dict[str, Callable[[], str]] = {
-            "port": lambda: str(port),
-            "keylog": lambda: self.keylog,
-            "session": lambda: os.path.join(self.scratch, "session"),
-            "python": lambda: sys.executable,
-            "ca": lambda: self._file(f"{side}-ca.pem", peerfiles.ca_pem(other)),
-            "cert": lambda: self._file(f"{side}.pem", peerfiles.chain_pem(factory.identity(side))),
-            "key": lambda: self._file(f"{side}.key", peerfiles.key_pem(factory.identity(side))),
-        }
-        settings = case.sides[side]
-        command = filled(settings["command"], fill)
-        text, environment = settings.get("input", ""), {"SSLKEYLOGFILE": self.keylog}
-        self.peers.append(External(self.stack, side, command, text, self.folder, environment))
-        return self.peers[-1]
-
-    def _file(self, name: str, text: str) -> str:
-        path = os.path.join(self.scratch, name)
-        with open(path, "w", encoding="ascii") as file:
-            file.write(text)
-        return path
+        files = self.stack.enter_context(PeerFiles(other, issuer=factory))
+        values = Placeholders(port, files, self.keylog, os.path.join(self.scratch, "session"))
+        command, text = values.fill(case.sides[side]["command"]), case.sides[side].get("input", "")
+        peer = External(side, command, text, self.folder, {"SSLKEYLOGFILE": self.keylog})
+        self.peers.append(self.stack.enter_context(peer))
+        return peer

@@ -3,7 +3,6 @@
 import os
 import shlex
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tlsreplay.errors import UsageError
+from tlsreplay.live.process import Process
 from tlsreplay.shim import start
 from tlsreplay.shim.workers import Workers
 
@@ -24,7 +24,7 @@ exec {python} -I -S {start} {calls} "$@"
 
 
 def run_with_stand_in(command: Sequence[str], version_prefix: str, seed: str) -> int:
-    if not hasattr(signal, "SIGHUP"):
+    if os.name != "posix":
         raise UsageError("shim needs a POSIX system, such as Linux, macOS or WSL")
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tlsreplay-"))
@@ -42,24 +42,13 @@ def run_with_stand_in(command: Sequence[str], version_prefix: str, seed: str) ->
         if not os.access(script, os.X_OK):  # or else the command would find the real one
             raise UsageError(f"programs may not run in {folder}; set TMPDIR to where they may")
         path = os.pathsep.join([folder, os.environ.get("PATH", os.defpath)])
-        child = _start(command, os.environ | {"PATH": path})
-        while (code := child.poll()) is None:
+        # The command decides how long it runs, and what a signal means.
+        received: list[int] = []
+        for number in signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM:
+            signal.signal(number, lambda number, frame: received.append(number))
+        child = stack.enter_context(Process("the command", command, {"PATH": path}))
+        while (code := child.exit_code) is None:
             workers.serve(_POLL)
+            while received:
+                child.send_signal(received.pop(0))
     return code if code >= 0 else 128 - code
-
-
-def _start(command: Sequence[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
-    """The command decides how long it runs, and what a signal means."""
-    early: list[int] = []  # those that come while it starts
-    forwarded = signal.SIGHUP, signal.SIGINT, signal.SIGTERM
-    for number in forwarded:
-        signal.signal(number, lambda received, frame: early.append(received))
-    try:
-        child = subprocess.Popen(command, env=environment)
-    except OSError as error:
-        raise UsageError(f"cannot run {command[0]}: {error.strerror}") from None
-    for number in forwarded:
-        signal.signal(number, lambda received, frame: child.send_signal(received))
-    for received in early:
-        child.send_signal(received)
-    return child

@@ -152,10 +152,8 @@ def _is_name(host: str) -> bool:
 
 
 def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, Any]) -> "Peer":
-    import tempfile
-
     from tlsreplay.conformance.clients import CommandClient
-    from tlsreplay.conformance.peer import PeerFolder
+    from tlsreplay.conformance.peer import files_for
     from tlsreplay.conformance.servers import CommandServer, RunningServer
 
     options = {name: given[name] for name in ("sni", "cert", "cert_key") if given[name]}
@@ -173,8 +171,7 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
             options.setdefault("sni", host)
         server = RunningServer((host, port), given["timeout"], options, dtls)
     else:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tlsreplay-"))
-        files = PeerFolder(folder, side)
+        files = stack.enter_context(files_for(side))
         if side == CLIENT:
             return CommandClient(list(words), files, given["timeout"], dtls)
         server = CommandServer(stack, list(words), files, given["timeout"], options, dtls)

@@ -2,7 +2,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -141,15 +141,13 @@ def _run(
     from tlsreplay.live.command import relaying, serving
     from tlsreplay.live.peerfiles import PeerFiles
 
-    with ExitStack() as stack:
-        if connect:
-            recordings = client.run(relaying(parse_address(connect), client.timeout), {})
-        else:
-            write_ca(factory := make_factory(SERVER, None, **given))
-            stack.callback((files := PeerFiles(factory)).remove)
-            named = {"ca": files.ca, **dict.fromkeys(("cert", "key"), files.certificate_and_key)}
+    if connect:
+        recordings = client.run(relaying(parse_address(connect), client.timeout))
+    else:
+        write_ca(factory := make_factory(SERVER, None, **given))
+        with PeerFiles(factory) as files:
             recordings = client.run(
-                serving(factory, client.timeout), named, factory.profile.transport
+                serving(factory, client.timeout), files, factory.profile.transport
             )
     problems = dict.fromkeys(r.problem for r in recordings if r.problem and not r.transcript.flows)
     if not (recorded := [recording for recording in recordings if recording.transcript.flows]):
