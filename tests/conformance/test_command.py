@@ -43,7 +43,7 @@ def test_a_failure_is_explained_and_saved(tmp_path):
     assert run.returncode == 1
     lines = run.stdout.splitlines()
     assert lines[0] == f"{NAME}: accepted"
-    assert "(RFC 6066 §3)" in lines[1] and "cert:wrong-host" in lines[2]
+    assert "(RFC 6125 §6)" in lines[1] and "cert:wrong-host" in lines[2]
     assert lines[4].startswith("  rerun: tlsreplay serve ")
     assert lines[-1] == "3 scenarios: 1 pass, 1 accepted, 1 skipped"
     report = tlsreplay.verify(tlsreplay.load(tmp_path / "tls13_finished_finished.txt"))

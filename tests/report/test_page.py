@@ -307,7 +307,7 @@ def test_a_wrong_finished_shows_its_wrong_byte_and_its_rule(visit):
     assert lit(page, "plain", "mark") == message_named(transcript, "Finished").verify_data[-1:]
     assert page.get_attribute("#plain .digits .mark", "data-at") == "35"
     assert all(in_view(page, f"#{pane} .mark.error") for pane in ("plain", "wire"))
-    assert page.inner_text("#findings cite") == f"rule finished, {rule.reference}"
+    assert page.inner_text("#findings cite") == "rule finished, RFC 8446 §4.4.4"
     assert rule.summary in page.inner_text("#meaning")
 
 

@@ -48,6 +48,7 @@ class Finding(NamedTuple):
     offset: int | None = None  # of the byte concerned, in its flow
     rule: str | None = None  # the id of the rule that is broken
     site: Site | None = None
+    source: str | None = None  # where that rule stands for this version, such as `RFC 5246 §7.4.9`
 
 
 def finding(entry: Entry, problem: Problem) -> Finding:
@@ -78,7 +79,7 @@ def outcome(conversation: Conversation, entries: list[Entry]) -> Outcome:
 def findings(
     conversation: Conversation, entries: list[Entry], unfinished: list[Entry], policy: Policy
 ) -> list[Finding]:
-    found, seen = [], set()
+    found, seen, h = [], set(), conversation.first
     for entry, problem in _judged(conversation, entries, unfinished, policy):
         # One missing secret, or one kind of note, is said once, but each dropped datagram is.
         key: object = problem
@@ -87,7 +88,8 @@ def findings(
             key = entry if is_dropped else (entry.sender, problem.rule.id)
         if key not in seen:
             seen.add(key)
-            found.append(finding(entry, problem))
+            source = problem.rule and problem.rule.citation(h.version_at_hand, h.transport.name)
+            found.append(finding(entry, problem)._replace(source=source))
         if problem.is_violation:
             break
     return found

@@ -14,15 +14,6 @@ from tlsreplay.report.verdicts import counted
 from tlsreplay.sides import SERVER
 
 _OUTPUT_LINES = 6
-# These rules cite TLS 1.3, and hold for the older versions by this section of RFC 5246.
-_BEFORE_TLS13 = {
-    **dict.fromkeys(("record-mac", "record-size", "message-decodes", "vector-length"), "7.2.2"),
-    **dict.fromkeys(("finished", "finished-length", "signature"), "7.2.2"),
-    "change-cipher-spec-value": "7.1",
-    "message-order": "7.4",
-    "extension-offered": "7.4.1.4",
-    "record-interleaved": "7.4.9",
-}
 
 
 @dataclass
@@ -119,8 +110,7 @@ class CheckReport:
 def _demand(scenario: Scenario) -> str:
     if not (rule := scenario.rule):
         return "This breaks no rule."
-    section = None if "tls13/" in scenario.name else _BEFORE_TLS13.get(rule.id)
-    text = f"{rule.summary} ({f'RFC 5246 §{section}' if section else rule.reference})"
+    text = f"{rule.summary} ({scenario.citation})"
     if "unanswerable" in scenario.marks:
         way = "refuse, or decline the session" if "may-decline" in scenario.marks else "refuse"
         return f"{text} This hello leaves it no such choice, so it has to {way}."

@@ -143,6 +143,13 @@ class Handshake:
         return hello
 
     @property
+    def version_at_hand(self) -> int:
+        """The version whose RFC applies: the chosen one, or else the client's latest, or else 0."""
+        hello = self.get(CLIENT, m.ClientHello)
+        offered = sorted(hello.versions, reverse=True) if hello else []
+        return next((v for v in (self.version, *offered) if SSL3 <= v <= TLS13), 0)
+
+    @property
     def uses_inner_hello(self) -> bool:
         return isinstance(self.get(CLIENT, m.ClientHello), m.ClientHelloInner)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from tlsreplay.protocol.rules.catalogue import Level, Rule
+from tlsreplay.protocol.rules.catalogue.sources import cited
 
 _IN_VERIFY = {
     Level.PROOF: "an error, even if the peer refused it; it cannot be ignored",
@@ -33,8 +34,9 @@ def duty(rule: Rule) -> str:
 def fields(rule: Rule) -> dict[str, object]:
     return {
         "id": rule.id,
-        "rfc": rule.rfc,
-        "section": rule.section,
+        "rfc": rule.sources[0].rfc,
+        "section": rule.sources[0].section,
+        "sources": [source._asdict() for source in rule.sources],
         "level": _level(rule),
         "alert": next(iter(rule.alerts), None),
         "summary": rule.summary,
@@ -46,7 +48,8 @@ def fields(rule: Rule) -> dict[str, object]:
 def listing(rules: list[Rule]) -> Iterator[str]:
     width = max(len(rule.id) for rule in rules)
     for rule in rules:
-        yield f"{rule.id:{width}}  {_level(rule):5}  {rule.reference:20}  {rule.summary}"
+        source = cited(rule.sources[:1])
+        yield f"{rule.id:{width}}  {_level(rule):5}  {source:20}  {rule.summary}"
 
 
 def explanation(rule: Rule) -> Iterator[str]:
@@ -62,6 +65,6 @@ def tables(rules: Iterable[Rule]) -> Iterator[str]:
         yield f"## {topic}\n\n| Rule | What must hold | Source | Level | The receiver |"
         yield "|---|---|---|---|---|"
         for rule in group:
-            cells = f"`{rule.id}`", rule.summary, rule.reference, rule.level, duty(rule)
+            cells = f"`{rule.id}`", rule.summary, cited(rule.sources[:1]), rule.level, duty(rule)
             yield f"| {' | '.join(cells)} |"
         yield ""

@@ -17,7 +17,8 @@ def finding_text(finding: Finding) -> str:
     place = f"flow {finding.flow}, {finding.sender}: " if finding.flow is not None else ""
     rule = f" ({finding.rule})" if finding.rule else ""
     level = "" if finding.level == "error" else f" [{finding.level}]"
-    return place + finding.message + rule + level
+    source = f"; see {finding.source}" if finding.source and finding.level == "error" else ""
+    return place + finding.message + source + rule + level
 
 
 def finding_line(path: str | None, finding: Finding) -> str:

@@ -37,6 +37,7 @@ from typing import Any, NamedTuple
 from tlsreplay.double.options import OPTIONS
 from tlsreplay.protocol.rules.catalogue import RULES, Rule
 from tlsreplay.sides import CLIENT, SERVER, Side
+from tlsreplay.wire.registry import TLS10
 
 VERSIONS = {"13": "1.3", "12": "1.2", "11": "1.1", "10": "1.0"}
 _SIDES: dict[str, Side] = {"C": CLIENT, "S": SERVER}
@@ -82,6 +83,14 @@ class Scenario(NamedTuple):
     @property
     def rule_id(self) -> str | None:
         return self.rule.id if self.rule else None
+
+    @property
+    def citation(self) -> str | None:
+        """Where its rule stands for the version that it is named after."""
+        family = self.name.partition("/")[0]
+        transport, version = family[:-2], TLS10 + int(family[-1])
+        is_dtls10 = transport == "dtls" and version == TLS10  # which is based on TLS 1.1
+        return self.rule and self.rule.citation(version + is_dtls10, transport)
 
     @property
     def must_abort(self) -> bool:

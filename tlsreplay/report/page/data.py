@@ -60,7 +60,8 @@ def _finding(finding: Finding) -> dict[str, object]:
         "level": finding.level,
         "line": finding.line,
         "text": safe(finding.message),
-        "rule": rule and {"id": rule.id, "reference": rule.reference, "summary": rule.summary},
+        "rule": rule
+        and {"id": rule.id, "reference": finding.source or rule.reference, "summary": rule.summary},
     }
 
 

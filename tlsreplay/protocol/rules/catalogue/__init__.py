@@ -1,16 +1,20 @@
 """Every rule, by its id. The text files beside this module declare them, two lines to a rule:
 
-    ID  LEVEL  ANSWER  SOURCE §SECTION
+    ID  LEVEL  ANSWER  SOURCE §SECTION; SOURCE §SECTION
         What must hold, in one sentence.
 
 ANSWER is what the RFC asks of the receiver: `must:ALERT` to abort, `may:ALERT` where it need not,
 or `-` to let it pass. Commas separate alerts that are equally right, of which a double sends the
-first, and `*` allows any other. A file's first line is its heading in the manual.
+first, and `*` allows any other. A rule has a source for each version that it holds in. `and older`
+after one of TLS 1.2 or 1.1 adds the same section of each earlier version, back to SSLv3.
+A file's first line is its heading in the manual.
 """
 
 import os
 from enum import StrEnum
 from typing import NamedTuple
+
+from tlsreplay.protocol.rules.catalogue.sources import Source, cited, for_version, parse
 
 
 class Level(StrEnum):
@@ -24,14 +28,18 @@ class Rule(NamedTuple):
     level: Level
     must_abort: bool
     alerts: tuple[str, ...]
-    rfc: str
-    section: str
+    sources: tuple[Source, ...]
     summary: str
     topic: str
 
     @property
     def reference(self) -> str:
-        return f"{self.rfc} §{self.section}"
+        """Every source, for the list of rules. A report of one connection uses `citation`."""
+        return cited(self.sources)
+
+    def citation(self, version: int, transport: str = "tls") -> str:
+        """Where the rule stands for this version, such as `RFC 5246 §7.4.9`."""
+        return cited(for_version(self.sources, version, transport))
 
 
 def _read(path: str) -> list[Rule]:
@@ -43,10 +51,10 @@ def _read(path: str) -> list[Rule]:
     for head, summary in zip(lines[::2], lines[1::2], strict=True):
         id, level, answer, reference = head.split(None, 3)
         duty, _, alerts = answer.partition(":")
-        rfc, _, section = reference.strip().partition(" §")
+        sources = tuple(parse(reference))
         listed = tuple(alerts.split(",")) if alerts else ()
         rules.append(
-            Rule(id, Level(level), duty == "must", listed, rfc, section, summary.strip(), topic)
+            Rule(id, Level(level), duty == "must", listed, sources, summary.strip(), topic)
         )
     return rules
 
