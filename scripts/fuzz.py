@@ -35,7 +35,7 @@ with atheris.instrument_imports(include=["tlsreplay"]):
     from tlsreplay.analysis.verify import Analysis, analyse
     from tlsreplay.captures import tds, trial
     from tlsreplay.captures.logs.excerpts import runs_in
-    from tlsreplay.captures.logs.scan import LogScan
+    from tlsreplay.captures.logs.text import search_text
     from tlsreplay.captures.scan import Scan
     from tlsreplay.captures.search import Found
     from tlsreplay.captures.secrets import KeyLogIndex
@@ -423,7 +423,7 @@ def tds_conversations() -> Iterator[bytes]:
 
 
 def log(data: bytes) -> None:
-    LogScan(Selection(), KeyLogIndex(()), _try_secrets).read(data, "fuzz.log")
+    search_text(data, "fuzz.log", Selection(), KeyLogIndex(()), _try_secrets)
 
 
 def logs() -> Iterator[bytes]:

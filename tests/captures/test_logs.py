@@ -16,7 +16,7 @@ from tests.support.capabilities import openssl
 from tlsreplay import limits
 from tlsreplay.analysis.salvage import salvage
 from tlsreplay.captures.logs.excerpts import runs_in
-from tlsreplay.captures.logs.scan import LogScan
+from tlsreplay.captures.logs.text import search_text
 from tlsreplay.captures.secrets import KeyLogIndex
 from tlsreplay.captures.selection import Selection
 
@@ -38,8 +38,8 @@ def recorded(name):
 
 def connections(text):
     found = []
-    scan = LogScan(Selection(), KeyLogIndex(), lambda line, connection: found.append(connection))
-    scan.read(text.encode() if isinstance(text, str) else text, "log")
+    data = text.encode() if isinstance(text, str) else text
+    search_text(data, "log", Selection(), KeyLogIndex(), lambda line, each: found.append(each))
     return found
 
 
@@ -283,9 +283,9 @@ def test_java_before_8u261_gives_its_master_secret():
         for sender, data in each_record(CHUNKS)
     )
     secret = "Master Secret:\n" + "".join(rows(PLAIN.keylog[0].secret, form="{:04X}: {:47}  {}"))
-    scan = LogScan(Selection(), KeyLogIndex(), lambda line, found: None)
-    scan.read((text + secret).encode(), "log")
-    assert tuple(scan.secrets) == PLAIN.keylog
+    secrets = KeyLogIndex()
+    search_text(f"{text}{secret}".encode(), "log", Selection(), secrets, lambda line, found: None)
+    assert (only(text).flows, list(secrets)) == (CHUNKS, list(PLAIN.keylog))
 
 
 OTHER = c.chunks_of(tlsreplay.load(TRANSCRIPTS / "tls13-hello-retry.txt"))

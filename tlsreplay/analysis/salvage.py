@@ -10,6 +10,7 @@ from tlsreplay import limits
 from tlsreplay.analysis.view import Field, field_of, view
 from tlsreplay.crypto.suites import suite_of
 from tlsreplay.formats.excerpt import Run
+from tlsreplay.transport.dtls.records import HEADER_BYTES as DTLS_HEADER_BYTES
 from tlsreplay.transport.stream.records import HEADER_BYTES, MAX_CIPHERTEXT
 from tlsreplay.wire import messages as m
 from tlsreplay.wire import registry
@@ -17,6 +18,8 @@ from tlsreplay.wire.codec import Context, DecodeError, Form, Nested, Node, Reade
 from tlsreplay.wire.registry import ALERT, CHANGE_CIPHER_SPEC, HANDSHAKE, HANDSHAKE_TYPES
 
 _HEADER = re.compile(rb"(?s)[\x14-\x17]\x03[\x00-\x03]..")
+_DTLS_HEADER = re.compile(rb"(?s)[\x14-\x17]\xfe[\xfd\xff]\0(.)\0\0.{4}(..)")  # epoch, length
+_DTLS_MESSAGE_HEADER = 12
 _LEAST_SEALED = 8  # the shortest tag
 _MESSAGE_HEADER = 4
 _SEALED_OR_CONTINUED = "encrypted, or the rest of a message"
@@ -46,6 +49,11 @@ class _Record(NamedTuple):
     size: int
     body: bytes  # as much as there is
     header_size: int = HEADER_BYTES  # 0 for a message that a log shows without its record
+    epoch: int = 0
+
+    @property
+    def is_dtls(self) -> bool:
+        return self.version >> 8 == 0xFE
 
     @property
     def end(self) -> int:
@@ -68,7 +76,9 @@ class _Reading:
         self.run, self.chosen = run, chosen
         self.data = b"".join(row.data for row in run.rows)
         if run.messages is None:
-            self.records = list(islice(_records(self.data, run.offset == 0), limits.MESSAGES))
+            is_dtls = _DTLS_HEADER.search(self.data) and not _HEADER.match(self.data)
+            records = _dtls_records(self.data) if is_dtls else _records(self.data, run.offset == 0)
+            self.records = list(islice(records, limits.MESSAGES))
         else:
             self.records = [
                 _Record(start, content_type, version, size, self.data[start : start + size], 0)
@@ -96,14 +106,17 @@ class _Reading:
         while index < len(self.records):
             record = self.records[index]
             kind, group = record.content_type, [record]
-            if record.header_size and (sealed or not _is_clear(record)):
-                unsure = kind == HANDSHAKE and not sealed
+            is_sealed = record.epoch if record.is_dtls else sealed or not _is_clear(record)
+            if record.header_size and is_sealed:
+                unsure = kind == HANDSHAKE and not sealed and not record.is_dtls
                 found = self._whole(record, f"{registry.CONTENT_TYPES.name(kind)} record")
                 yield found._replace(remark=_SEALED_OR_CONTINUED if unsure else "encrypted")
+            elif kind == HANDSHAKE and record.is_dtls:
+                yield from self._dtls_messages(record)
             elif kind == HANDSHAKE:
                 group = self._handshake_records(index)
                 yield from self._messages(group)
-            elif len(record.body) < record.size:
+            elif len(record.body) < record.size or (record.is_dtls and not _is_clear(record)):
                 yield self._whole(record, registry.CONTENT_TYPES.name(kind))
             else:
                 message = m.decode(kind, record.body, Context())
@@ -154,8 +167,27 @@ class _Reading:
             yield self._decoded(found, raw, record.version)
             position += len(raw)
 
+    def _dtls_messages(self, record: _Record) -> Iterator[Salvaged]:
+        """Fragments are named, but not put together (RFC 6347 §4.2.2)."""
+        position = 0
+        while len(head := record.body[position:][:_DTLS_MESSAGE_HEADER]) == _DTLS_MESSAGE_HEADER:
+            size, offset, length = (int.from_bytes(head[at : at + 3]) for at in (1, 6, 9))
+            body = record.body[position + _DTLS_MESSAGE_HEADER :][:length]
+            name = HANDSHAKE_TYPES.names.get(head[0], f"handshake type {head[0]}")
+            at = record.start + record.header_size + position
+            if length == size:
+                found = self._found(record, at, name, size, len(body))
+                raw = head[:_MESSAGE_HEADER] + body
+                yield self._decoded(found, raw, registry.DtlsVersion.from_code(record.version))
+            else:
+                found = self._found(record, at, name, length, len(body))
+                yield found._replace(remark=f"a fragment, from byte {offset} of {size}")
+            position += _DTLS_MESSAGE_HEADER + length
+
     def _decoded(self, found: Salvaged, raw: bytes, version: int) -> Salvaged:
-        guesses = [Context(version, kind, signed=True) for kind in ("ECDHE", "RSA", "DHE")]
+        dtls = isinstance(version, registry.DtlsVersion)
+        kinds = "ECDHE", "RSA", "DHE"
+        guesses = [Context(version, kind, signed=True, dtls=dtls) for kind in kinds]
         contexts = [self.chosen] if self.chosen else guesses
         if found.present < found.size:
             return found._replace(fields=_leading_fields(found.name, raw, contexts))
@@ -168,7 +200,9 @@ class _Reading:
                 continue
             if isinstance(message, m.ServerHello) and (suite := suite_of(message.cipher_suite)):
                 selected = message.selected_version
-                self.chosen = Context(selected, suite.key_exchange, suite.psk, suite.signed)
+                self.chosen = Context(
+                    selected, suite.key_exchange, suite.psk, suite.signed, dtls=dtls
+                )
             guessed = not self.chosen and found.name.endswith("KeyExchange")
             remark = "key exchange guessed" if guessed else ""
             return found._replace(name=message.name, fields=view(message).children, remark=remark)
@@ -189,6 +223,17 @@ def _records(data: bytes, at_start: bool) -> Iterator[_Record]:
             position = expected = record.end
         else:
             position = start + 1
+
+
+def _dtls_records(data: bytes) -> Iterator[_Record]:
+    position = 0
+    while match := _DTLS_HEADER.search(data, position):
+        size, version = int.from_bytes(match[2]), int.from_bytes(match[0][1:3])
+        position = match.end() + size
+        body = data[match.end() : position]
+        yield _Record(
+            match.start(), match[0][0], version, size, body, DTLS_HEADER_BYTES, match[1][0]
+        )
 
 
 def _is_clear(record: _Record) -> bool:

@@ -12,15 +12,18 @@ from itertools import pairwise
 
 from tlsreplay import limits
 from tlsreplay.captures.logs import directions
+from tlsreplay.captures.logs.libraries import wire_dumps
 from tlsreplay.captures.logs.records import is_header, length_in, record_size
 from tlsreplay.errors import FormatError
-from tlsreplay.formats.logs.dumps import Dump, Log
+from tlsreplay.formats.logs.dumps import Dump, Log, Secret
 from tlsreplay.formats.logs.programs import Holds
+from tlsreplay.formats.logs.starts import is_datagram
 from tlsreplay.wire.messages import RETRY_RANDOM
 from tlsreplay.wire.registry import ALERT, APPLICATION_DATA, HANDSHAKE
 
 _IN_RECORD = rb"(?s)(?:\x16\x03[\0-\4]..)?"
 _CLIENT_HELLO = re.compile(_IN_RECORD + rb"\x01\0..\x03|[\x80-\xff].\x01\x03[\0-\3]\0.\0\0\0")
+_DTLS_HELLO = re.compile(rb"(?s)\x16\xfe.\0\0.{8}\x01")
 _SERVER_HELLO = re.compile(_IN_RECORD + rb"\x02\0..\x03")
 _SERVER_HELLO_DONE = b"\x0e\0\0\0"
 # An alert's two bytes, its type and a tag. Java may add 16 bytes of padding.
@@ -34,7 +37,7 @@ class LoggedConnection:
     holds: Holds
     dumps: list[Dump] = field(default_factory=list)
     client: int | None = None  # the direction of its ClientHello
-    master_secrets: list[bytes] = field(default_factory=list)
+    secrets: list[Secret] = field(default_factory=list)
     doubts: list[tuple[int, str]] = field(default_factory=list)  # each with its line
     mixed_from: int | None = None  # the line from which its dumps may be another's
     awaits_server_hello: bool = False
@@ -45,21 +48,31 @@ def connections_in(
     log: Log, path: str | None = None, whole: bool = False
 ) -> list[LoggedConnection]:
     """`whole` keeps the bytes whose sender nothing shows, as a connection of their own."""
-    dumps, holds = log.dumps, log.holds
+    dumps, holds = wire_dumps(log), log.holds
     rest: list[Dump] = []
     doubts: list[tuple[int, str]] = []
+    if not dumps:
+        return []
     if not log.is_named and dumps[0].data[:1] == b"\1":
         holds = Holds.MESSAGES
     elif holds is Holds.WIRE and all(d.size is None and d.direction == 0 for d in dumps):
-        dumps, rest, doubts = directions.inferred(dumps, log.is_named)
+        if not is_datagram(dumps[0].data):
+            dumps, rest, doubts = directions.inferred(dumps, log.is_named)
     sorter = _Sorter(holds, path)
     for dump in dumps:
         sorter.add(dump)
     found = [connection for connection in sorter.connections if connection.dumps]
-    for line, secret in log.master_secrets:
-        if earlier := bisect(found, line, key=lambda connection: connection.dumps[0].line):
-            found[earlier - 1].master_secrets.append(secret)
+    by_name: dict[str | None, list[LoggedConnection]] = {None: found}
     for connection in found:
+        if name := connection.dumps[0].connection:
+            by_name.setdefault(name, []).append(connection)
+    for secret in log.secrets:
+        named = by_name.get(secret.connection, [])
+        if earlier := bisect(named, secret.line, key=lambda connection: connection.dumps[0].line):
+            named[earlier - 1].secrets.append(secret)
+    for connection in found:
+        if _DTLS_HELLO.match(b"".join(dump.data[:14] for dump in connection.dumps[:2])):
+            connection.client = connection.dumps[0].direction
         if holds is Holds.RECORDS:
             connection.dumps = list(_each_record_once(connection.dumps))
         connection.doubts += _settle_guesses(connection.dumps)

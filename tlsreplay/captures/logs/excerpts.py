@@ -4,22 +4,23 @@ from collections.abc import Iterator
 
 from tlsreplay.captures.logs.connections import LoggedConnection, connections_in
 from tlsreplay.captures.logs.messages import content_type_of
-from tlsreplay.captures.logs.records import is_header
+from tlsreplay.captures.logs.records import is_dtls_header, is_header
 from tlsreplay.formats.excerpt import Message, Row, Run, find_runs
 from tlsreplay.formats.logs.dumps import Dump, Log
 from tlsreplay.formats.logs.programs import Holds
-from tlsreplay.formats.logs.reader import is_raw, read_logs
+from tlsreplay.formats.logs.reader import is_raw, read_text
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire.registry import TLS12
 
 
 def runs_in(data: bytes, path: str | None = None) -> list[Run]:
-    logs = read_logs(data, path)
+    logs, frames = read_text(data, path)
     if is_raw(data):
         return _runs_of(logs, path)
     others = find_runs(data, path)
     if not any(log.is_named for log in logs):
-        return others or _runs_of(logs, path)
+        packets = [Run([Row(*row) for row in f.dump.each_row()], None, "") for f in frames]
+        return packets or others or _runs_of(logs, path)
     # A log has other rows too, such as those of a ticket. A transcript's have a flow header.
     runs = _runs_of(logs, path) + [run for run in others if run.sender]
     return sorted(runs, key=lambda run: run.rows[0].line)
@@ -46,9 +47,9 @@ def _runs(connection: LoggedConnection) -> Iterator[Run]:
             run = Run([], _sender(connection, dump), "", messages)
         previous, offset = dump, run.end if run.rows else 0
         if run.messages is not None:
-            if is_header(dump.data):
+            if is_header(dump.data) or is_dtls_header(dump.data):
                 versions[dump.direction] = int.from_bytes(dump.data[1:3])
-            if (content_type := content_type_of(dump)) is None:
+            if is_dtls_header(dump.data) or (content_type := content_type_of(dump)) is None:
                 continue
             size = dump.size or len(dump.data)
             run.messages.append(Message(offset, content_type, versions[dump.direction], size))

@@ -1,6 +1,7 @@
 """Record headers, as far as a log needs them."""
 
 from tlsreplay.captures.recognition import starts_a_record
+from tlsreplay.transport.dtls.records import HEADER_BYTES as DTLS_HEADER_BYTES
 from tlsreplay.transport.stream.records import HEADER_BYTES
 
 Bytes = bytes | bytearray
@@ -15,6 +16,18 @@ def record_size(data: Bytes) -> int | None:
 
 def length_in(header: Bytes) -> int:
     return int.from_bytes(header[3:HEADER_BYTES])
+
+
+def is_dtls_header(data: Bytes) -> bool:
+    """Whether it is the header of a DTLS record, of any epoch, and no more."""
+    return len(data) == DTLS_HEADER_BYTES and 20 <= data[0] < 32 and data[1] == 0xFE
+
+
+def are_whole_records(data: Bytes) -> bool:
+    end = 0
+    while size := record_size(data[end : end + HEADER_BYTES]):
+        end += size
+    return end == len(data)
 
 
 def is_header(data: Bytes, content_type: int | None = None) -> bool:

@@ -10,7 +10,6 @@ import click
 
 from tlsreplay.cli import signals
 from tlsreplay.cli.options import Reading, reading_options
-from tlsreplay.errors import UsageError
 
 if TYPE_CHECKING:
     from tlsreplay.captures.importing import Importer
@@ -67,9 +66,9 @@ def command(
 ) -> int:
     """Turn each TLS connection of a packet capture or a log into a transcript.
 
-    FILE is a pcap or pcapng capture; the output of `openssl s_client -debug` or `-msg`, Java's
-    javax.net.debug, `curl --trace` or Wireshark's Follow Stream; or a hello, as hex or raw bytes.
-    It may be gzipped, and - is standard input.
+    FILE is a pcap or pcapng capture; the debug log of OpenSSL, Java, mbedTLS, wolfSSL, Erlang or
+    curl; the output of `tcpdump -X`, `tshark -x` or Wireshark's Follow Stream; or a hello, as hex,
+    raw bytes or a literal. It may be gzipped, and - is standard input.
 
     A connection's secrets, from FILE or the options, go beside it as NAME.keylog. Whoever can read
     that file can read the connection's application data.
@@ -130,13 +129,9 @@ def _search(
         scan.read(_with_progress(read_capture(file, path), file))
         return scan
 
-    from tlsreplay.captures.logs.scan import LogScan
+    from tlsreplay.captures.logs.text import search_text
 
-    if selection.hosts or selection.ports:
-        raise UsageError(f"{path} is no capture, so --host and --port do not apply; --sni does")
-    log_scan = LogScan(selection, secrets, importer.keep)
-    log_scan.read(magic.read_other(file, path), path)
-    return log_scan
+    return search_text(magic.read_other(file, path), path, selection, secrets, importer.keep)
 
 
 def _with_progress(records: Iterator[T], file: BufferedReader) -> Iterator[T]:

@@ -8,20 +8,21 @@ from collections.abc import Iterator, Sequence
 
 from tlsreplay import limits
 from tlsreplay.errors import FormatError
-from tlsreplay.formats.logs import rows
+from tlsreplay.formats.logs import rows, starts
 from tlsreplay.formats.logs.dumps import Dump, Log
 from tlsreplay.formats.logs.programs import Holds
 from tlsreplay.formats.text import Margin
 from tlsreplay.formats.transcript import ROW_BYTES
 
+NUMBERED = "numbered rows"  # the label of such a dump
+
 _FOLLOW = re.compile(r"Follow: \w+,(?:hex|raw)\s*$")  # tshark's title
 _BETWEEN = r"[\s,:]{0,3}(?:0x|\\x)?"
-# The start of a record, or of a ClientHello that has no record around it.
-_TLS = re.compile(
+_START = re.compile(
     r"(?i)(?<![0-9a-z\\])(?!\d\d:\d\d:\d\d(?!:))"  # but no time of day
-    rf"(?:0x|\\x)?(?:1[4-7]{_BETWEEN}03{_BETWEEN}0[0-4]"
-    rf"|01{_BETWEEN}00(?:{_BETWEEN}[0-9a-f]{{2}}){{2}}{_BETWEEN}03{_BETWEEN}0[0-4])"
+    + rf"(?:0x|\\x)?(?:{starts.TLS_HEX}|{starts.DATAGRAM_HEX})".replace(" ", _BETWEEN)
 )
+_DATAGRAM = re.compile(starts.DATAGRAM_HEX.replace(" ", ""), re.IGNORECASE)
 # A whole packet on one line, as Wireshark's Copy as a Hex Stream gives it.
 _PACKET = re.compile(r"(?i)\b(?:[0-9a-f]{2}){28,256}?16030[0-4][0-9a-f]{4}0100[0-9a-f]{4}03")
 _LONGEST_MARGIN = 200
@@ -63,7 +64,8 @@ def _read_numbered(log: Log, lines: list[tuple[int, str]], has_title: bool) -> N
     ends = [0, 0]  # the next offset in each direction
     latest: dict[int, Dump] = {}
     indentations: list[str] = []  # of each direction
-    dump, direction, repeats = None, 0, False
+    margin = Margin("")
+    dump, direction, repeats, after_text = None, 0, False, False
     for number, whole in lines:
         line = whole[: 2 * _LONGEST_MARGIN]
         row = rows.numbered(line)
@@ -72,8 +74,13 @@ def _read_numbered(log: Log, lines: list[tuple[int, str]], has_title: bool) -> N
         # `hexdump -C` leaves out equal rows.
         repeats = not has_title and not row and line.rstrip().endswith("*")
         if not row or (not dump and row.offset):
+            after_text = after_text or any(map(str.isalpha, margin.removed_from(line)))
             continue
         indentation = _indentation(line[: row.start])
+        if row.offset == 0 and not has_title and indentations == [indentation] and after_text:
+            # Not Follow Stream, so nothing says that the second dump is the other side's.
+            dump, direction, ends = None, 0, [0, 0]
+        after_text = False
         if indentation not in indentations and len(indentations) < 2:
             indentations.append(indentation)
         if len(indentations) == 2:
@@ -86,6 +93,7 @@ def _read_numbered(log: Log, lines: list[tuple[int, str]], has_title: bool) -> N
             return
         if not dump or dump.direction != direction:
             dump = latest[direction] = log.start(Dump(number, direction, None, str(lines[0][0])))
+            dump.label, margin = NUMBERED, Margin(line[: row.start])
         dump.add(number, row.data)
         ends[direction] += len(row.data)
 
@@ -106,7 +114,7 @@ def _repeat(dump: Dump, offset: int, end: int, line: int) -> int:
 
 
 def _start_of_hex(line: str) -> re.Match[str] | None:
-    return _TLS.search(line[:_LONGEST_MARGIN]) or _PACKET.search(line[:_LONGEST_PACKET_START])
+    return _START.search(line[:_LONGEST_MARGIN]) or _PACKET.search(line[:_LONGEST_PACKET_START])
 
 
 def _read_digits(log: Log, lines: list[tuple[int, str]], has_title: bool) -> None:
@@ -128,7 +136,8 @@ def _read_digits(log: Log, lines: list[tuple[int, str]], has_title: bool) -> Non
             direction = int(line[0].isspace())
             if not has_title and not re.fullmatch(r"\t[0-9a-f]+\s*", line):
                 direction = 0  # source code is indented for other reasons
-            if not dump or dump.direction != direction:
+            is_next = dump and starts.is_datagram(dump.data) and _DATAGRAM.match(digits)
+            if not dump or dump.direction != direction or is_next:
                 dump, odd = log.start(Dump(number, direction, None, str(lines[0][0]))), ""
             digits, size = odd + digits, (len(odd) + len(digits)) // 2 * 2
             dump.add(number, bytes.fromhex(digits[:size]))

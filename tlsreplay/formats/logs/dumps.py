@@ -22,6 +22,8 @@ class Dump:
     rows: list[tuple[int, int]] = field(default_factory=list)  # each one's line, and start in data
     gap: int | None = None  # the line which shows that bytes are missing after `data`
     guess: int | None = None  # the line that leaves open whether `data` ends in spaces or NULs
+    label: str = ""  # what its header calls it
+    cut: str = ""  # why the program itself has printed no more of it
 
     @property
     def lacking(self) -> int | None:
@@ -37,6 +39,17 @@ class Dump:
         for (line, start), end in zip(self.rows, ends, strict=False):
             yield line, start, bytes(self.data[start:end])
 
+    def joined(self, rest: "Dump") -> "Dump":
+        """One dump of a header and of what follows it."""
+        if self.lacking:
+            return self
+        whole = self.part(0, len(self.data))
+        for line, _, data in rest.each_row():
+            whole.add(line, data)
+        whole.size = len(whole.data) + (rest.lacking or 0)
+        whole.gap, whole.cut = rest.gap, rest.cut
+        return whole
+
     def part(self, start: int, end: int) -> "Dump":
         part = Dump(self.line, self.direction, None, self.connection, self.thread)
         for line, at, data in self.each_row():
@@ -47,13 +60,20 @@ class Dump:
         return part
 
 
+class Secret(NamedTuple):
+    line: int
+    label: str  # as a key log has it
+    value: bytes
+    connection: str | None = None
+
+
 class Log(NamedTuple):
     """What one program wrote into a text."""
 
     name: str
     holds: Holds
     dumps: list[Dump]
-    master_secrets: list[tuple[int, bytes]]  # each with its line
+    secrets: list[Secret]
     is_named: bool = True  # the text has the program's own words, and not only hex
 
     def start(self, dump: Dump) -> Dump:

@@ -1,10 +1,11 @@
 """What each program's log looks like. A log is a series of dumps: a header, and then rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
 from tlsreplay.formats.logs import rows
+from tlsreplay.formats.transcript import ROW_BYTES
 
 
 class Holds(Enum):
@@ -21,7 +22,9 @@ class Program(NamedTuple):
       size        the number of bytes in the dump; `hex_size` gives it in hex
       connection  tells connections apart
       thread      is a hint at the connection
-      secret      matches if the rows are a master secret
+      secret      matches if the rows are a secret, and is a key of `secrets`
+      label       is what the program calls the bytes
+      other       matches if the rows are of no use
     """
 
     name: str
@@ -33,8 +36,21 @@ class Program(NamedTuple):
     restart: str | None = None  # the dumps after it are of another connection
     master_secret: str | None = None
     may_be_torn: bool = False  # other output can land within a line, as `tears` describes
+    secrets: Mapping[str, str] = {}  # the label that each has in a key log
+    full_row: int | None = None  # for rows with no offset and no size: any other line ends a dump
 
 
+MBEDTLS, ERLANG, WOLFSSL = "mbedTLS", "Erlang", "wolfSSL"
+MASTER_SECRET = "CLIENT_RANDOM"
+
+_MBEDTLS_SECRETS = {
+    "master secret": MASTER_SECRET,  # with a capital, it is that of TLS 1.3
+    "Client early traffic secret": "CLIENT_EARLY_TRAFFIC_SECRET",
+    "Client handshake traffic secret": "CLIENT_HANDSHAKE_TRAFFIC_SECRET",
+    "Server handshake traffic secret": "SERVER_HANDSHAKE_TRAFFIC_SECRET",
+    "Client application traffic secret": "CLIENT_TRAFFIC_SECRET_0",
+    "Server application traffic secret": "SERVER_TRAFFIC_SECRET_0",
+}
 _POINTERS = r"\s+\w{3,18}\s+\[\w{3,18}\]\s+\(\d+\s+bytes"
 
 PROGRAMS = (
@@ -60,6 +76,7 @@ PROGRAMS = (
         r"|(?P<secret>\bMaster Secret:)",
         rows.numbered,
         Holds.RECORDS,
+        secrets={"Master Secret:": MASTER_SECRET},
     ),
     Program(
         "Follow Stream",
@@ -67,6 +84,31 @@ PROGRAMS = (
         r"(?<!- )\bpeer(?:: )?(?:(?P<out>0)|1)(?:\s*$|_\d+: !!binary)",
         rows.base64,
         restart=r"\bpeers:\s*$",
+        full_row=rows.BASE64_ROW_BYTES,
+    ),
+    Program(
+        MBEDTLS,
+        "dumping '",
+        r"(?:\b(?P<connection>(?:0x)?[0-9a-fA-F]{8,16}): )?dumping '(?:"
+        r"(?P<label>(?P<out>output record sent to network)|input record from network"
+        r"|(?:input )?record header|record contents|input payload after decrypt)"
+        rf"|(?P<secret>{'|'.join(_MBEDTLS_SECRETS)})|(?P<other>.{{0,100}})"
+        r")' \((?P<size>\d{1,9}) bytes\)",
+        rows.numbered,
+        secrets=_MBEDTLS_SECRETS,
+    ),
+    Program(
+        ERLANG,
+        "Record Protocol",
+        r"\b(?:(?P<out>writing)|reading) \((?P<size>\d{1,9}) bytes\) .{0,40}Record Protocol",
+        rows.numbered,
+    ),
+    Program(
+        WOLFSSL,
+        "Data ",
+        r"\bData (?:(?P<out>to send)|received)\s*$",
+        rows.barred,
+        full_row=ROW_BYTES,
     ),
     Program(
         "openssl -msg",

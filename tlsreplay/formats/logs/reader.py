@@ -10,14 +10,14 @@ from itertools import pairwise
 
 from tlsreplay import limits
 from tlsreplay.errors import FormatError
-from tlsreplay.formats.logs import bare, rows, tears
-from tlsreplay.formats.logs.dumps import Dump, Log
-from tlsreplay.formats.logs.programs import PROGRAMS, Holds, Program
+from tlsreplay.formats.logs import bare, literals, rows, starts, tears
+from tlsreplay.formats.logs.dumps import Dump, Log, Secret
+from tlsreplay.formats.logs.frames import DumpedFrame, frames_in
+from tlsreplay.formats.logs.programs import MASTER_SECRET, PROGRAMS, Holds, Program
 from tlsreplay.formats.parser import has_flow_header
 from tlsreplay.formats.text import Margin, normalised, without_invisible
 from tlsreplay.formats.transcript import ROW_BYTES
 
-_RAW = re.compile(rb"(?s)[\x14-\x17]\x03[\0-\4]|\x01\0..\x03[\0-\4]|[\x80-\xff].\x01\x03[\0-\3]\0")
 _LONGEST_LINE = 1024  # of a header or a row, with its margin
 # Before 1.1.1, OpenSSL could leave out the spaces and NULs that end a dump.
 _LEFT_OUT = re.compile(r"\b([0-9a-f]{4}) - <SPACES/NULS>")
@@ -26,29 +26,47 @@ _MASTER_BYTES = 48
 
 def is_raw(data: bytes) -> bool:
     """Whether these are the bytes of TLS themselves, and no text."""
-    return _RAW.match(data) is not None
+    return starts.is_wire(data)
 
 
-def read_logs(data: bytes, path: str | None = None) -> list[Log]:
-    """One for each program that has dumps here. With none, and no transcript, it is bare hex."""
+def read_text(data: bytes, path: str | None = None) -> tuple[list[Log], list[DumpedFrame]]:
+    """A log for each program that has dumps here, and any whole packets.
+
+    A text that has neither, and is no transcript, may still hold bare hex or a literal.
+    """
     if len(data) > limits.LOG_BYTES or data.count(b"\n") > limits.LOG_LINES:
         if has_flow_header(data):
-            return []
+            return [], []
         most = f"{limits.LOG_BYTES >> 20} MiB or {limits.LOG_LINES} lines"
         raise FormatError(f"not a capture, and over the limit of {most} for a log", path)
     if is_raw(data):
         dump = Dump(1, 0)
         dump.add(1, data)
-        return [Log("raw bytes", Holds.WIRE, [dump], [], is_named=False)]
+        return [Log("raw bytes", Holds.WIRE, [dump], [], is_named=False)], []
     text = without_invisible(normalised(data, path).decode("utf-8", "replace"))
-    text = text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")  # from a web page
+    text = text.replace("&lt;", "<").replace("&gt;", ">")  # from a web page
+    text = text.replace("&quot;", '"').replace("&#39;", "'").replace("&amp;", "&")
     lines = text.split("\n")
     try:
         logs = [_read(program, lines) for program in PROGRAMS if program.sign in text]
         logs = [log for log in logs if any(dump.data for dump in log.dumps)]
-        return logs if logs or has_flow_header(data) else bare.read(lines)
+        frames = frames_in(lines)
+        if logs or frames or has_flow_header(data):
+            return logs, frames
+        return _unnamed(bare.read(lines), literals.read(text)), []
     except FormatError as error:
         raise FormatError(error.reason, path, error.line) from None
+
+
+def _unnamed(in_hex: list[Log], in_literals: list[Log]) -> list[Log]:
+    """Hex in quotes is both. Only `bare` follows it over lines that have a margin."""
+    if not in_hex or not in_literals:
+        return in_hex or in_literals
+    first, literal = in_hex[0].dumps[0], in_literals[0].dumps[0].data
+    goes_on = len(first.rows) > 1 and first.data.startswith(literal) and first.data != literal
+    if in_hex[0].is_named or (goes_on and not starts.is_one_record(literal)):
+        return in_hex
+    return in_literals
 
 
 def _read(program: Program, text: Sequence[str]) -> Log:
@@ -60,7 +78,8 @@ def _read(program: Program, text: Sequence[str]) -> Log:
     for dump, after in pairwise(log.dumps):
         if dump.lacking:
             dump.gap = dump.gap or after.line
-    log.master_secrets.extend((s.line, bytes(s.data)) for s in reader.secrets if s.lacking == 0)
+    whole = (dump for dump in reader.secrets if dump.lacking == 0)
+    log.secrets.extend(Secret(s.line, s.label, bytes(s.data), s.connection) for s in whole)
     return log
 
 
@@ -98,11 +117,13 @@ class _Reader:
         elif self._dump and self._dump.lacking != 0 and self._read_row(self._dump, number, line):
             pass
         elif program.master_secret and (secret := self._wrapped(program.master_secret)):
-            log.master_secrets.append((number, bytes.fromhex(secret[1])))
+            log.secrets.append(Secret(number, MASTER_SECRET, bytes.fromhex(secret[1])))
         elif program.restart and re.search(program.restart, line):
             self._dump, self._connection = None, str(number)
         elif program.broken_header and re.search(program.broken_header, line):
             self._lose_header(number)
+        elif program.full_row and self._dump and self._dump.data:
+            self._dump = None
         self.index += 1
 
     def _lose_header(self, line: int) -> None:
@@ -116,17 +137,20 @@ class _Reader:
         return re.search(pattern, line) or re.fullmatch(pattern, f"{above} {line}".strip())
 
     def _start(self, header: dict[str, str | None], line: int) -> None:
-        size = None
-        if header.get("secret"):
-            size = _MASTER_BYTES
-        elif digits := header.get("size"):
+        if header.get("other") is not None:
+            self._dump = None
+            return
+        size = _MASTER_BYTES if header.get("secret") else None
+        if digits := header.get("size"):
             size = max(0, int(digits))  # a read that failed gives -1
         elif digits := header.get("hex_size"):
             size = int(digits, 16)
         self._connection = header.get("connection") or self._connection
         direction = 0 if header["out"] else 1
         self._dump = Dump(line, direction, size, self._connection, header.get("thread"))
-        if header.get("secret"):
+        self._dump.label = header.get("label") or ""
+        if secret := header.get("secret"):
+            self._dump.label = self.program.secrets[secret]
             self.secrets.append(self._dump)
         elif size != 0:
             self.log.start(self._dump)
@@ -148,7 +172,7 @@ class _Reader:
             self._dump, dump.gap = None, number
         else:
             dump.add(number, row.data)
-            if self.program.row is rows.base64 and len(row.data) < rows.BASE64_ROW_BYTES:
+            if len(row.data) < (self.program.full_row or 0):
                 self._dump = None  # or any word after it would pass for a row
         return True
 

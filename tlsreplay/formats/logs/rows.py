@@ -20,6 +20,8 @@ _NUMBERED = re.compile(
 _SPACED = re.compile(
     r"(?<!\S)[0-9a-f]{2}(?:\s{1,3}[0-9a-f]{2}){0,15}(?=(?: [0-9a-f])?\s*$)", re.ASCII
 )
+_GROUPED = re.compile(r"\b0x([0-9a-f]{4}):?\s+((?:[0-9a-f]{4} ?){0,7}(?:[0-9a-f]{2}){1,2})(?!\S)")
+_BARRED = re.compile(r"(?<!\S)((?:[0-9a-f]{2} ){1,16}) *\|")
 _BASE64 = re.compile(r"\s*([A-Za-z0-9+/]+={0,2})\s*")
 BASE64_ROW_BYTES = 57
 _PREFIXES = ("0x", "0X", "\\x", ' b"', " b'")
@@ -57,6 +59,18 @@ def spaced(line: str, lacking: int | None = None) -> Row | None:
     """Up to 16 bytes, which end the line."""
     match = _SPACED.search(line)
     return Row(match.start(), None, bytes.fromhex(match[0])) if match else None
+
+
+def grouped(line: str, lacking: int | None = None) -> Row | None:
+    """tcpdump's: an offset with 0x, and up to 16 bytes in pairs."""
+    match = _GROUPED.search(line)
+    return Row(match.start(), int(match[1], 16), bytes.fromhex(match[2])) if match else None
+
+
+def barred(line: str, lacking: int | None = None) -> Row | None:
+    """Up to 16 bytes, a bar, and those bytes as text."""
+    match = _BARRED.search(line)
+    return Row(match.start(), None, bytes.fromhex(match[1])) if match else None
 
 
 def base64(line: str, lacking: int | None = None) -> Row | None:
