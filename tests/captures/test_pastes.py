@@ -111,7 +111,7 @@ def erlang(verb, data):
 def test_both_ends_in_one_erlang_log_are_not_taken_for_one():
     text = "".join(erlang("writing", d) + erlang("reading", d) for _, d in each_record(CHUNKS))
     found = connections(text)
-    assert [each.flows for each in found] == [CHUNKS[:1], []]
+    assert [each.flows for each in found] == [CHUNKS[:1]] * 2
     assert "mixes connections" in found[1].remarks[0].text
 
 

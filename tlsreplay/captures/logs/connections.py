@@ -55,9 +55,8 @@ def connections_in(
         return []
     if not log.is_named and dumps[0].data[:1] == b"\1":
         holds = Holds.MESSAGES
-    elif holds is Holds.WIRE and all(d.size is None and d.direction == 0 for d in dumps):
-        if not is_datagram(dumps[0].data):
-            dumps, rest, doubts = directions.inferred(dumps, log.is_named)
+    elif holds is Holds.WIRE and _shows_no_senders(dumps) and not is_datagram(dumps[0].data):
+        dumps, rest, doubts = directions.inferred(dumps, log.is_named)
     sorter = _Sorter(holds, path)
     for dump in dumps:
         sorter.add(dump)
@@ -81,6 +80,10 @@ def connections_in(
     if found:
         found[-1].doubts += doubts
     return [*found, LoggedConnection(holds, rest)] if whole and rest else found
+
+
+def _shows_no_senders(dumps: list[Dump]) -> bool:
+    return all(dump.size is None and dump.direction == 0 for dump in dumps)
 
 
 class _Sorter:
@@ -148,7 +151,7 @@ class _Sorter:
         if hello.thread and not connection.awaits_server_hello and latest.awaits_server_hello:
             connection = _moved(_headers_before(connection, hello), connection, latest)
         elif not connection.awaits_server_hello and self._has_unanswered_twin(connection, hello):
-            answers = (d.line for d in connection.dumps if d.direction == hello.direction)
+            answers = (d.line for d in connection.dumps if d.direction != connection.client)
             connection.mixed_from = next(answers, hello.line)
         connection.awaits_server_hello = False
         connection.awaits_second_hello = RETRY_RANDOM in hello.data[:43]
