@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import TRANSCRIPTS, run
+from tests.support import TRANSCRIPTS, call, run
 from tlsreplay.formats import folders
 
 GOOD = (TRANSCRIPTS / "refused-alpn.txt").read_text()  # needs no key log
@@ -143,3 +143,12 @@ def test_nothing_to_verify_is_an_error():
     shutil.rmtree("d")
     result = run("verify", "d")
     assert (result.returncode, "d: No such file" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".txt.keylog"])
+def test_check_saves_through_no_link_that_leaves_its_folder(tmp_path, suffix):
+    name, saved = "tls13/certificate/certificate-name", tmp_path / "saved"
+    saved.mkdir()
+    (saved / f"{name.replace('/', '_')}{suffix}").symlink_to(tmp_path / "outside")
+    done = call("check", "client", "--only", name, "--save", saved, "--", "true", "{port}")
+    assert done.returncode == 2 and "a link leads it out of" in done.stderr

@@ -411,3 +411,48 @@ def test_a_client_that_exits_with_an_error_is_reported(folder):
     command = ["curl", "-sS", "--cacert", "{ca}", "https://localhost:{port}/"]
     code, output = folder.regen(cases=f'[[case]]\nfile = "a.txt"\nclient.command = {command}')
     assert code == 0 and "the client exited with status" in output and "curl: (" in output
+
+
+@pytest.mark.parametrize("link", ["sub", "sub/a.txt", "sub/a.txt.keylog"])
+def test_nothing_is_written_through_a_link_that_leaves_the_folder(folder, tmp_path_factory, link):
+    outside = tmp_path_factory.mktemp("outside")
+    (folder.path / link).parent.mkdir(exist_ok=True)
+    (folder.path / link).symlink_to(outside / os.path.relpath(link, "sub"))
+    code, output = folder.regen(cases=case(file="sub/a.txt"))
+    assert (code, list(outside.iterdir())) == (1, [])
+    assert "a link leads it out of" in output
+
+
+def test_links_that_stay_inside_the_folder_are_followed(folder, tmp_path_factory):
+    (folder.path / "a.txt").symlink_to("b.txt")
+    (door := tmp_path_factory.mktemp("elsewhere") / "door").symlink_to(folder.path)
+    folder.write(case())
+    invoke("regen", door)
+    assert folder.report("b.txt").outcome != "aborted" and (folder.path / "a.txt").is_symlink()
+
+
+@pytest.mark.parametrize(
+    ("text", "is_replaced"),
+    [
+        ("import setuptools\n", False),
+        ("# only a comment\n", False),
+        ("# Notes\n\nIt sends this:\n\n```\n{}```\n", False),
+        ('GOLDEN = """\n{}"""\n', False),
+        ("", True),
+        ("\ufeff# A comment\r\n{}", True),
+        ("<<<<<<< HEAD\n{}=======\n>>>>>>> main\n", True),
+    ],
+)
+def test_only_a_transcript_is_replaced(folder, text, is_replaced):
+    text = text.format(">>> Flow 1 (client to server)\n00000000  16 03 01 00 00  |.....|\n")
+    (path := folder.path / "setup.py").write_bytes(text.encode())
+    code, output = folder.regen(cases=case(file="setup.py"))
+    assert (code == 0, path.read_bytes() != text.encode()) == (is_replaced, is_replaced)
+    assert is_replaced or "it does not start as a transcript does" in output
+
+
+def test_a_key_log_that_is_a_link_to_another_kind_of_file_is_not_replaced(folder):
+    (folder.path / "a.txt.keylog").symlink_to("manifest.toml")
+    code, output = folder.regen(cases=case())
+    assert code == 1 and "a link to another kind of file" in output
+    assert (folder.path / "manifest.toml").read_text().startswith("version")

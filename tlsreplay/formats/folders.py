@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 
 from tlsreplay import limits
@@ -23,6 +24,7 @@ _SIGN = rb"""(?imx)
 # So that a transcript in UTF-16, or with other spaces or line ends, is found too.
 _PLAIN = bytes.maketrans(b"\r\xa0", b"\n ")
 _IGNORED = b"\0\xc2\xef\xbb\xbf\xfe\xff"
+_PREAMBLE = b"#", b"<<<<<<<"  # a comment, or the start of a merge conflict
 
 
 class Found(NamedTuple):
@@ -99,6 +101,34 @@ def holds_flows(path: str) -> bool:
         return bool(parse(read_file(path)).flows)
     except FormatError as error:
         return error.line is not None and read_file(path).startswith(b">>> Flow")
+
+
+def check_replaceable(path: str, folder: str) -> None:
+    """Before a transcript is written to a name in `folder` that the user did not type.
+
+    A checkout may hold a link there, or a manifest may name a file that is something else.
+    """
+    keylog = path + KEYLOG_SUFFIX
+    for name in path, keylog:
+        if not Path(os.path.realpath(name)).is_relative_to(os.path.realpath(folder)):
+            raise UsageError(f"{name}: not written, since a link leads it out of {folder or '.'}")
+    if os.path.exists(path) and not _is_only_a_transcript(path):
+        raise UsageError(f"{path}: not replaced, since it does not start as a transcript does")
+    if not os.path.realpath(keylog).endswith(KEYLOG_SUFFIX):
+        raise UsageError(f"{keylog}: not replaced, since it is a link to another kind of file")
+
+
+def _is_only_a_transcript(path: str) -> bool:
+    """It may be empty or damaged. A program or a README that quotes a transcript is more."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        head = file.read(limits.SEARCHED_BYTES).translate(_PLAIN, _IGNORED)
+    if head.startswith(LFS_POINTER):
+        return is_transcript(path)
+    lines = (line.strip() for line in head.splitlines())
+    first = next((line for line in lines if line and not line.startswith(_PREAMBLE)), b"")
+    return not head.strip() or re.match(rb"(?i)>>>\s*Flow", first) is not None
 
 
 def _search(top: str, exclude: Sequence[str]) -> Iterator[tuple[str, bool]]:

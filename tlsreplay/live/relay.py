@@ -11,7 +11,7 @@ from tlsreplay import limits
 from tlsreplay.addresses import Address, format_address
 from tlsreplay.captures.secrets import KeyLogIndex
 from tlsreplay.captures.udp.connection import UdpConnection
-from tlsreplay.captures.udp.tracker import UdpTracker
+from tlsreplay.captures.udp.tracker import UdpTracker, is_hello
 from tlsreplay.errors import Error
 from tlsreplay.formats.capture.datagrams import UdpDatagram
 from tlsreplay.formats.transcript import Transcript
@@ -58,10 +58,13 @@ class Relay:
                 return
             if stop and stop.is_set():
                 self._problem = INTERRUPTED
-            elif time.monotonic() - self._started > timeout:
+            elif self._is_overdue(timeout):
                 timed_out, is_busy = f"timed out after {timeout:g} s", silence < sockets.PATIENCE
                 self._problem = self._problem or self._cut_off(timed_out, is_busy)
                 return
+
+    def _is_overdue(self, timeout: float) -> bool:
+        return time.monotonic() - self._started > timeout
 
     def _pass_on(self) -> None:
         raise NotImplementedError
@@ -147,7 +150,7 @@ class DatagramRelay(Relay):
         self._upstream: dict[Address, Channel] = {}  # one for each address of a client
         self._datagrams: list[UdpDatagram] = []
         self._count = self._size = 0
-        self._has_answer = False
+        self._has_answer = self._may_restart = False
         self._refusal: Error | None = None
 
     def recordings(self, keylogs: Sequence[str]) -> list[Recording]:
@@ -195,7 +198,11 @@ class DatagramRelay(Relay):
 
     def _keep(self, source: bytes, destination: bytes, data: bytes) -> None:
         self._last_heard = time.monotonic()
-        self._started = self._started if self._count else self._last_heard
+        # Each connection has the whole timeout, but a hello that is only repeated gains no time.
+        if source == _SERVER:
+            self._may_restart = True
+        elif not self._count or (self._may_restart and data and is_hello(data)):
+            self._started, self._may_restart = self._last_heard, False
         self._count += 1
         self._size += len(data)
         if self._size > limits.CONNECTION_BYTES or self._count > limits.FLOWS:
@@ -208,6 +215,12 @@ class DatagramRelay(Relay):
         if self.has_client_left:
             return self.has_client_left() and silence > _LAST_WORDS
         return bool(self._count) and silence > _SILENCE
+
+    def _is_overdue(self, timeout: float) -> bool:
+        """A command may also pause for that long between two connections."""
+        if not self.has_client_left:
+            return super()._is_overdue(timeout)
+        return max(self._last_heard - self._started, time.monotonic() - self._last_heard) > timeout
 
     def _cut_off(self, timed_out: str, is_busy: bool) -> str | None:
         if not self._count:

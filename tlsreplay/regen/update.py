@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from tlsreplay.analysis.diff.compare import compare, unchecked
 from tlsreplay.analysis.verify import Analysis, analyse
 from tlsreplay.errors import Error, FormatError
-from tlsreplay.formats.folders import find_transcripts
+from tlsreplay.formats.folders import check_replaceable, find_transcripts
 from tlsreplay.formats.store import dump, dumps, load
 from tlsreplay.formats.text import normalised, read_file
 from tlsreplay.regen.cases import CaseFailed, record
@@ -41,6 +41,7 @@ def regenerate(manifest: Manifest, case: Case, check: bool) -> CaseResult:
             return CaseResult("unchanged", uncompared + notes)
         if check:
             return CaseResult("stale" if exists else "missing", changes + notes)
+        check_replaceable(path, manifest.folder)
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
         dump(new.transcript, path)
     except CaseFailed as failure:

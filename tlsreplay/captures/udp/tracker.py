@@ -24,6 +24,10 @@ _OVERHEAD = 128  # what a datagram costs in memory, besides its data
 _TELLING_IDS = range(4, 33)  # a shorter connection id may match by chance
 
 
+def is_hello(data: bytes) -> bool:
+    return any(kind.opens(data) for kind in _KINDS)
+
+
 class UdpTracker:
     """`hand_over` gets each connection once. With `secrets`, encrypted connection ids are read."""
 

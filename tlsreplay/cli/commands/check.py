@@ -10,6 +10,7 @@ from tlsreplay import addresses
 from tlsreplay.cli import liveoptions, playing, signals
 from tlsreplay.double.options import OPTIONS
 from tlsreplay.errors import UsageError
+from tlsreplay.formats.folders import check_replaceable
 from tlsreplay.report.terminal import safe
 from tlsreplay.sides import CLIENT, SIDES, Side
 
@@ -84,7 +85,7 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
         _list(chosen, given["as_json"])
         return 0
     baseline = _read_baseline(given["baseline"], given["update_baseline"])
-    _check_outputs(given)
+    _check_outputs(given, chosen)
     try:
         with ExitStack() as stack:
             peer = _peer(stack, side, words, given)
@@ -130,7 +131,7 @@ def _read_baseline(path: str | None, update: bool) -> "Baseline":
     return baseline
 
 
-def _check_outputs(given: dict[str, Any]) -> None:
+def _check_outputs(given: dict[str, Any], chosen: Sequence["Scenario"]) -> None:
     """Before a run whose results could then not be kept."""
     inputs = given["baseline"], given["cert"], given["cert_key"]
     playing.check_apart(inputs, junit=given["junit"], html=given["html"])
@@ -141,6 +142,12 @@ def _check_outputs(given: dict[str, Any]) -> None:
     if folder := given["save"]:
         os.makedirs(folder, exist_ok=True)
         playing.check_writable(os.path.join(folder, "transcript.txt"))
+        for scenario in chosen:
+            check_replaceable(_saved_path(folder, scenario), folder)
+
+
+def _saved_path(folder: str, scenario: "Scenario") -> str:
+    return os.path.join(folder, f"{scenario.name.replace('/', '_')}.txt")
 
 
 def _is_address(side: Side, words: Sequence[str]) -> bool:
@@ -216,5 +223,4 @@ def _write(report: "CheckReport", given: dict[str, Any]) -> None:
     for outcome in report.outcomes if given["save"] else ():
         result = outcome.attempt.result
         if outcome.verdict != "skipped" and result and result.transcript.flows:
-            name = outcome.scenario.name.replace("/", "_")
-            dump(result.transcript, os.path.join(given["save"], f"{name}.txt"))
+            dump(result.transcript, _saved_path(given["save"], outcome.scenario))
