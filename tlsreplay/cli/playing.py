@@ -13,6 +13,7 @@ from tlsreplay.report.terminal import safe
 from tlsreplay.sides import CLIENT
 
 if TYPE_CHECKING:
+    from tlsreplay.double.expectation import Expectation
     from tlsreplay.double.factory import DoubleFactory
     from tlsreplay.double.result import Result
 
@@ -93,6 +94,11 @@ class Reporter:
         self.expectation = None if expect is None else Expectation.parse(expect)
         self.as_json = as_json
 
+    def expectation_for(self, result: "Result") -> "Expectation | None":
+        from tlsreplay.double.expectation import Expectation
+
+        return self.expectation or Expectation.by_default(result)
+
     def announce(self, address: tuple[str, int]) -> None:
         if self.as_json:
             click.echo(json.dumps({"listening": format_address(address)}))
@@ -118,8 +124,9 @@ class Reporter:
         from tlsreplay.formats.store import dump
         from tlsreplay.report import results
 
-        code = self.expectation.exit_code(result) if self.expectation else int(not result.ok)
-        lines, saved, error = results.lines(name, result, self.expectation), None, None
+        expectation = self.expectation_for(result)
+        code = expectation.exit_code(result) if expectation else int(not result.ok)
+        lines, saved, error = results.lines(name, result, expectation), None, None
         if record and not result.transcript.stream(CLIENT):
             lines.append("  not saved: the client sent nothing")
         elif record:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from tlsreplay import addresses
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.factory import DoubleFactory
+from tlsreplay.double.timeline import Kind
 from tlsreplay.live import running, sockets
 from tlsreplay.live.channel import Listener
 from tlsreplay.live.external import External
@@ -23,6 +24,7 @@ from tlsreplay.sides import CLIENT
 
 _INPUT = "hello\n"  # for a client that sends what it reads, such as `openssl s_client`
 _POLL_SECONDS = 0.02
+_ENDINGS = (Kind.ALERT, Kind.CLOSE_NOTIFY, Kind.END_OF_STREAM)
 _MOST_ABSENCES = 2  # after so many timeouts, a client that has never connected is given up
 # Go, Rust and the sanitizers report a memory error and exit, with no signal. Other panics do not
 # count: a small client may well end so when its handshake fails.
@@ -91,10 +93,7 @@ class CommandClient(_Client):
                 elif connections > 1:
                     attempt = self._serve(listener, factory, client.has_exited)
             client.end_input()
-            has_ended = attempt.result and (
-                attempt.conduct.has_closed or attempt.conduct.sent_alert
-            )
-            if has_ended and not attempt.conduct.is_silent:
+            if attempt.result and attempt.timeline.has(*_ENDINGS):
                 client.wait(self.timeout if self._exits else _POLL_SECONDS, self.stop)
                 if client.exit_code is None and not factory.faults:
                     self._exits = False

@@ -7,12 +7,17 @@ after a good answer and after a fatal alert, and if those are alike it is asked 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tlsreplay.conformance.judge import Outcome, judge, refused, went_on
+from tlsreplay.conformance.judge import Outcome, Skip, judge, refused, skipped, went_on
 from tlsreplay.conformance.peer import Attempt
 from tlsreplay.double.scenarios import Scenario
+from tlsreplay.double.timeline import Kind
 
 ALERT_FOR_ANSWER = "alert:ApplicationData:internal_error"
-SPOILT_ANSWER = "bad-mac:ApplicationData"
+BAD_ANSWER = "bad-mac:ApplicationData"
+ENDS_ALIKE = Skip(
+    "the client ends in the same way whether or not it takes the answer",
+    "have it exit with an error if it gets no answer",
+)
 
 
 class Probes(NamedTuple):
@@ -23,7 +28,7 @@ class Probes(NamedTuple):
 
 
 def judge_ending(scenario: Scenario, attempt: Attempt, control: Attempt, probes: Probes) -> Outcome:
-    if control.conduct.has_closed and not attempt.conduct.has_closed:
+    if attempt.hang or (control.timeline.has_ended and not attempt.timeline.has_ended):
         return judge(scenario, attempt)  # it hung
     failed = probes.alone(ALERT_FOR_ANSWER)
     if control.succeeded and failed.succeeded is False and attempt.succeeded is not None:
@@ -34,18 +39,17 @@ def judge_ending(scenario: Scenario, attempt: Attempt, control: Attempt, probes:
         if _sends_close_notify(attempt):
             return went_on(scenario, attempt, "it went on, and closed in good order")
         return refused(scenario, attempt)
-    if not scenario.changes_data and _sends_alert(probes.alone(SPOILT_ANSWER)):
-        # It can object to a spoilt answer only if it has read past the fault.
-        if _sends_alert(probes.after_faults(SPOILT_ANSWER)):
+    if not scenario.changes_data and _sends_alert(probes.alone(BAD_ANSWER)):
+        # It can object to an answer with a wrong MAC only if it has read past the fault.
+        if _sends_alert(probes.after_faults(BAD_ANSWER)):
             return went_on(scenario, attempt, "it read on")
         return refused(scenario, attempt)
-    reason = "the client ends in the same way whether or not it takes the answer"
-    return Outcome(scenario, "skipped", reason, attempt)
+    return skipped(scenario, ENDS_ALIKE, attempt)
 
 
 def _sends_close_notify(attempt: Attempt) -> bool:
-    return bool(attempt.result and attempt.conduct.sent_close_notify)
+    return bool(attempt.result and attempt.timeline.has(Kind.CLOSE_NOTIFY))
 
 
 def _sends_alert(attempt: Attempt) -> bool:
-    return bool(attempt.result and attempt.conduct.sent_alert)
+    return bool(attempt.result and attempt.timeline.has(Kind.ALERT))

@@ -2,75 +2,102 @@
 
 from typing import Literal, NamedTuple
 
-from tlsreplay.conformance.features import shows
 from tlsreplay.conformance.peer import Attempt
+from tlsreplay.double.demands import demand_of
+from tlsreplay.double.reaction import Demand, Reading, read
 from tlsreplay.double.scenarios import Scenario
+from tlsreplay.double.timeline import Kind
 
 Verdict = Literal[
-    "pass", "accepted", "refused", "hung", "crashed", "wrong-alert", "tolerated", "skipped"
+    "pass",
+    "accepted",
+    "refused",
+    "hung",
+    "crashed",
+    "wrong-alert",
+    "tolerated",
+    "skipped",
+    "untested",
 ]
 FAILING: tuple[Verdict, ...] = ("accepted", "refused", "hung", "crashed")
 FAILING_IF_STRICT: tuple[Verdict, ...] = ("wrong-alert", "tolerated")
+NOT_RUN: tuple[Verdict, ...] = ("skipped", "untested")
 DECLINED = "it declined the session"
+
+
+class Skip(NamedTuple):
+    """Why scenarios are skipped, in words that all of them share."""
+
+    cause: str
+    cure: str
+
+
+NO_ROOM = Skip(
+    "the fault never applied to this peer", "nothing: its offer leaves no room for these flaws"
+)
+ENDED_EARLY = Skip(
+    "the connection ended before the peer showed what it makes of the flaw",
+    "look at each with -v and --save",
+)
 
 
 class Outcome(NamedTuple):
     scenario: Scenario
     verdict: Verdict
-    detail: str  # what the peer did, or why the scenario is skipped
+    detail: str  # what the peer did, or why the scenario was not run
     attempt: Attempt = Attempt()
+    skip: Skip | None = None
 
     @property
     def alert(self) -> str | None:
-        """The one with which the peer refused."""
-        was_tested = self.attempt.result and self.verdict != "skipped"
-        return self.attempt.conduct.alert if was_tested else None
+        """The one with which the peer refused, in time or not."""
+        was_tested = self.attempt.result and self.verdict not in NOT_RUN
+        return self.attempt.timeline.alert if was_tested else None
 
     def fails(self, strict: bool) -> bool:
         return self.verdict in FAILING or (strict and self.verdict in FAILING_IF_STRICT)
 
 
-def why_skipped(scenario: Scenario, control: Attempt) -> str | None:
-    """What the same connection without the fault shows the peer to lack, if anything."""
-    if control.failure or not control.result:
-        return f"the same connection without the fault does not complete: {control.failure}"
-    peer = control.conduct.peer
-    if scenario.needs_resumption and not control.result.resumed:
-        return f"the {peer} does not resume"
-    for feature in scenario.needs:
-        if not shows(control.result, feature):
-            return f"it is for a {peer} with {feature}"
-    for feature in scenario.lacks:
-        if shows(control.result, feature):
-            return f"it is for a {peer} without {feature}"
-    return None
+def skipped(scenario: Scenario, skip: Skip, attempt: Attempt, why: str | None = None) -> Outcome:
+    return Outcome(
+        scenario, "skipped", f"{skip.cause}: {why}" if why else skip.cause, attempt, skip
+    )
 
 
-def judge(scenario: Scenario, attempt: Attempt) -> Outcome:
+def judge(scenario: Scenario, attempt: Attempt, demand: Demand | None = None) -> Outcome:
     """By what the connection shows. endings.py has the case in which that is not enough."""
     result = attempt.result
     if attempt.crash:
         return Outcome(scenario, "crashed", attempt.crash, attempt)
+    if attempt.hang:
+        return Outcome(scenario, "hung", attempt.hang, attempt)
     if not result:
-        return Outcome(scenario, "skipped", attempt.error or "no connection was made", attempt)
+        return Outcome(scenario, "untested", attempt.error or "no connection was made", attempt)
     if result.unapplied_faults:
-        return Outcome(scenario, "skipped", result.problem or "the fault never applied", attempt)
-    # An alert that we cannot decrypt shows the same as bad_record_mac: the peer has other keys.
-    alert = attempt.conduct.alert or "bad_record_mac"
-    if attempt.conduct.sent_alert and alert in scenario.later_alerts:
-        return went_on(scenario, attempt, f"it went on, and failed only later, with {alert}")
-    if result.reaction == "refused":
+        return skipped(scenario, NO_ROOM, attempt, result.problem)
+    timeline = attempt.timeline
+    reading = read(timeline, demand or demand_of(scenario))
+    if reading.reaction == "refused":
         return refused(scenario, attempt)
-    if result.reaction == "accepted":
-        return went_on(scenario, attempt, "it went on")
-    if attempt.conduct.has_closed or attempt.conduct.sent_alert:
-        reason = f"the connection ended before the fault could tell: {result.problem}"
-        return Outcome(scenario, "skipped", reason, attempt)
+    if reading.reaction == "accepted":
+        return went_on(scenario, attempt, _how_it_went_on(reading, attempt))
+    # A peer may wait for the rest of a flight before it looks at any of it.
+    if timeline.has_ended or timeline.has(Kind.WE_ABORTED, Kind.WE_STALLED):
+        return skipped(scenario, ENDED_EARLY, attempt, result.problem)
     return Outcome(scenario, "hung", result.problem or "it neither went on nor closed", attempt)
 
 
+def _how_it_went_on(reading: Reading, attempt: Attempt) -> str:
+    if reading.is_by(Kind.ALERT):
+        return f"it went on, and failed only later, with {reading.alert or 'bad_record_mac'}"
+    if not (alert := attempt.timeline.alert) or attempt.timeline.has(Kind.WE_ABORTED):
+        return "it went on"
+    sent = "data" if reading.is_by(Kind.DATA, Kind.ANSWER) else "its next flight"
+    return f"it went on with {sent}, and sent {alert} only after that"
+
+
 def went_on(scenario: Scenario, attempt: Attempt, detail: str) -> Outcome:
-    if scenario.rule is None and attempt.result and attempt.conduct.we_aborted:
+    if scenario.rule is None and attempt.result and attempt.timeline.has(Kind.WE_ABORTED):
         # As when a server selects the GREASE value that it was to ignore.
         detail = f"it answered wrongly: {attempt.result.problem}"
         return Outcome(scenario, "pass" if "may" in scenario.marks else "refused", detail, attempt)
@@ -84,23 +111,23 @@ def went_on(scenario: Scenario, attempt: Attempt, detail: str) -> Outcome:
 
 
 def _declined_session(attempt: Attempt) -> bool:
-    return bool(attempt.result and attempt.conduct.sent_data and not attempt.result.resumed)
+    return bool(attempt.result and attempt.timeline.peer_sent_data and not attempt.result.resumed)
 
 
 def refused(scenario: Scenario, attempt: Attempt) -> Outcome:
     """To close with no alert is no failure: RFC 8446 §6.2 has only a SHOULD for sending one."""
-    conduct = attempt.conduct
-    if conduct.alert:
-        detail = f"it refused with {conduct.alert}"
-    elif conduct.sent_alert:
+    timeline = attempt.timeline
+    if timeline.alert:
+        detail = f"it refused with {timeline.alert}"
+    elif timeline.has(Kind.ALERT):
         detail = "it refused with an alert that could not be decrypted"
-    elif conduct.is_silent:
+    elif timeline.has(Kind.SILENCE):
         detail = "it did not go on, and sent no alert"
     else:
         detail = "it closed the connection, with no fatal alert"
     if scenario.rule is None:
         return Outcome(scenario, "pass" if "may" in scenario.marks else "refused", detail, attempt)
-    if conduct.alert and not scenario.allows(conduct.alert):
+    if timeline.alert and not scenario.allows(timeline.alert):
         detail += f", where the RFC has {' or '.join(scenario.alerts)}"
         return Outcome(scenario, "wrong-alert", detail, attempt)
     return Outcome(scenario, "pass", detail, attempt)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tlsreplay.double.factory import DoubleFactory, make_factory
-from tlsreplay.double.reaction import PeerConduct
-from tlsreplay.double.result import Result, conduct_of
+from tlsreplay.double.result import Result, timeline_of
+from tlsreplay.double.timeline import Kind, Timeline
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import SERVER, Side, peer_of
@@ -22,21 +22,27 @@ class Attempt(NamedTuple):
     crash: str | None = None  # how the peer crashed, if it did
     succeeded: bool | None = None  # what a client says of itself, as by its exit status
     output: Sequence[str] = ()  # what the peer printed
+    hang: str | None = None  # how it hung, if that was after the connection had ended
+    timed_out: bool = False
 
     @property
-    def conduct(self) -> PeerConduct:
+    def timeline(self) -> Timeline:
         assert self.result is not None
-        return conduct_of(self.result)
+        return timeline_of(self.result)
 
     @property
     def failure(self) -> str | None:
         """Why a connection with no flaw in it did not get as far as the peer's data."""
         if self.crash or not self.result:
             return self.crash or self.error
-        conduct = self.conduct
-        if conduct.sent_data and not conduct.sent_alert and not self.result.unapplied_faults:
+        timeline = self.timeline
+        if (
+            timeline.peer_sent_data
+            and not timeline.has(Kind.ALERT)
+            and not self.result.unapplied_faults
+        ):
             return None
-        return self.result.problem or f"the {conduct.peer} sent no data"
+        return self.result.problem or f"the {timeline.peer} sent no data"
 
 
 class Peer:

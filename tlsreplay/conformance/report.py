@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from tlsreplay.conformance.judge import DECLINED, Outcome, Verdict
+from tlsreplay.double.demands import demand_of
 from tlsreplay.double.options import flag
+from tlsreplay.double.reaction import read
 from tlsreplay.double.scenarios import Scenario
 from tlsreplay.report.terminal import paint, safe
 from tlsreplay.report.verdicts import counted
@@ -121,9 +123,10 @@ def _expectation(outcome: Outcome) -> str:
     scenario, attempt = outcome.scenario, outcome.attempt
     if scenario.rule is None or outcome.detail == DECLINED:
         return "accepted"
-    # `serve` cannot see a client's exit status, and counts a silent close as a refusal.
+    # `serve` cannot see a client's exit status, so a silent close tells it nothing.
     went_on_silently = (
-        outcome.verdict in ("accepted", "tolerated") and attempt.conduct.reaction != "accepted"
+        outcome.verdict in ("accepted", "tolerated")
+        and read(attempt.timeline, demand_of(scenario)).reaction != "accepted"
     )
     needs_alert = went_on_silently or outcome.verdict == "wrong-alert"
     return f"refused:{scenario.alerts[0]}" if needs_alert else "refused"

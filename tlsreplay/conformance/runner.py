@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
 
+from tlsreplay.conformance.controls import ruled_out
 from tlsreplay.conformance.endings import Probes, judge_ending
-from tlsreplay.conformance.judge import Outcome, judge, why_skipped
+from tlsreplay.conformance.judge import Outcome, judge
 from tlsreplay.conformance.peer import Attempt, Peer
+from tlsreplay.double.demands import demand_of
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.faults.breaking import faults_of
 from tlsreplay.double.options import checked
 from tlsreplay.double.profile import make_profile
+from tlsreplay.double.reaction import read
 from tlsreplay.double.scenarios import VERSIONS, Scenario, Setup, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
 from tlsreplay.errors import UsageError
@@ -77,12 +80,18 @@ class Runner:
         control = self.plain(scenario.setup.options.get("dtls" if self.peer.dtls else "tls"))
         if not control.failure:
             control = self._once(scenario.setup, scenario.connections)
-        if reason := why_skipped(scenario, control):
-            return Outcome(scenario, "skipped", reason, control)
+        elif "mandatory" in scenario.marks:
+            return Outcome(scenario, "skipped", control.failure or "", control)
+        if outcome := ruled_out(scenario, control):
+            return outcome
 
         setup, connections, faults = scenario.setup, scenario.connections, scenario.faults
         attempt = self._attempt(setup, connections, faults, scenario.must_complete)
-        if attempt.crash or not attempt.result or not attempt.conduct.is_unclear:
+        if (
+            attempt.crash
+            or not attempt.result
+            or not read(attempt.timeline, demand_of(scenario)).is_unclear
+        ):
             return judge(scenario, attempt)
         last = f"@{connections}"
         probes = Probes(

@@ -9,6 +9,7 @@ from typing import Any
 from tlsreplay import addresses
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.factory import DoubleFactory, make_factory
+from tlsreplay.double.timeline import Kind
 from tlsreplay.errors import Error
 from tlsreplay.live import sockets
 from tlsreplay.live.channel import Channel
@@ -98,7 +99,7 @@ class RunningServer(Peer):
 
 def _has_left(attempt: Attempt) -> bool:
     """Whether the server is known to be done with that connection."""
-    return attempt.conduct.sent_alert or attempt.conduct.sent_close_notify
+    return attempt.timeline.has(Kind.ALERT, Kind.CLOSE_NOTIFY)
 
 
 class CommandServer(RunningServer):

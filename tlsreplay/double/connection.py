@@ -6,9 +6,9 @@ from tlsreplay import limits
 from tlsreplay.addresses import Address
 from tlsreplay.analysis.verify import Analysis
 from tlsreplay.double.faults.table import Faults
-from tlsreplay.double.reaction import PeerConduct
 from tlsreplay.double.result import Result, Summary
 from tlsreplay.double.script.runner import ScriptRunner
+from tlsreplay.double.timeline import Timeline
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.plugs import State
 from tlsreplay.formats.keylog import KeyLogEntry
@@ -123,10 +123,11 @@ class ScriptedConnection(DoubleConnection):
         super().__init__(endpoint.side, sessions, recording)
         self.endpoint, self.runner, self._faults = endpoint, runner, faults
         self._given = 0
-        self._conduct = PeerConduct(runner.peer, any(not fault.is_setup for fault in faults.all))
-        endpoint.on_sent.append(self._conduct.sent)
-        endpoint.on_received.append(self._conduct.received)
-        faults.on_applied = self._conduct.fault_sent
+        self._timeline = Timeline(runner.peer, any(not fault.is_setup for fault in faults.all))
+        endpoint.on_sent.append(self._timeline.sent)
+        endpoint.on_received.append(self._timeline.received)
+        endpoint.prelude.on_cleartext = self._timeline.spoke_in_clear
+        faults.on_applied = self._timeline.fault_sent
 
     def limit_work(self, is_overdue: Callable[[], bool]) -> None:
         self.endpoint.is_overdue = is_overdue
@@ -166,9 +167,12 @@ class ScriptedConnection(DoubleConnection):
             self.awaiting = f"{endpoint.prelude.turns[0][1][:40]!r}, before TLS"
         elif endpoint.is_stalled:
             self.awaiting = "the peer to react"
+            self._timeline.stalled()
         return answer
 
     def _on_silence(self) -> bytes:
+        if self._state == "waiting briefly":
+            self._timeline.waited_in_vain()
         self.runner.peer_is_silent()
         return self._respond(b"")
 
@@ -179,7 +183,7 @@ class ScriptedConnection(DoubleConnection):
             )
             self.runner.log.deviate(text)
         if not self._is_hanging_up:
-            self._conduct.stream_ended()
+            self._timeline.stream_ended()
             if self.endpoint.reader.buffer:
                 self.runner.log.notes.append(f"the {self.runner.peer} closed within a record")
         self.runner.peer_is_gone()
@@ -187,7 +191,7 @@ class ScriptedConnection(DoubleConnection):
 
     def _summary(self) -> Summary:
         endpoint, runner = self.endpoint, self.runner
-        problem = endpoint.failure or runner.log.deviation
+        problem = endpoint.prelude.deviation or endpoint.failure or runner.log.deviation
         notes = [*runner.script.notes, *endpoint.prelude.notes, *runner.log.notes]
         notes += (f"let pass, as in the recording: {text}" for text in endpoint.excused.values())
         if not problem and endpoint.conversation.first.is_complete:
@@ -198,7 +202,7 @@ class ScriptedConnection(DoubleConnection):
             endpoint.conversation.keylog(),
             self._faults.all,
             self._faults.unapplied,
-            self._conduct,
+            self._timeline,
         )
 
 

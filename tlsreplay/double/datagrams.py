@@ -48,7 +48,7 @@ class DatagramConnection(ScriptedConnection):
     def may_be_asked_again(self) -> bool:
         """Whether it has sent the last flight of a handshake, and nothing shows that it arrived."""
         is_last = self._side == CLIENT and bool(self.endpoint.writer.flight)
-        return is_last and not self._conduct.sent_data and not self.endpoint.failure
+        return is_last and not self._timeline.peer_sent_data and not self.endpoint.failure
 
     @property
     def has_closed(self) -> bool:
@@ -73,8 +73,8 @@ class DatagramConnection(ScriptedConnection):
     def give_up(self, reason: str) -> None:
         """The peer stays silent. With no end of stream, that may be how it leaves or refuses."""
         is_over = self.is_established and self.runner.waits_for_close
-        if self.has_sent_fault and not (is_over and self._conduct.sent_data):
-            self._conduct.stayed_silent()
+        if self.has_sent_fault and not (is_over and self._timeline.peer_sent_data):
+            self._timeline.stayed_silent()
         if is_over:
             self.end_of_stream()
             return

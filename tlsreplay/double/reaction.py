@@ -1,126 +1,192 @@
-"""Whether a peer accepted or refused a fault, from what it sent afterwards."""
+"""Whether a peer accepted or refused a fault: one pure function of a connection's timeline.
 
-from typing import Literal
+The first event that decides, decides. So a peer that goes on and objects later has accepted, and
+whatever follows our own alert is no evidence.
+"""
 
+from collections.abc import Collection, Iterator, Sequence
+from enum import IntEnum, auto
+from typing import Literal, NamedTuple
+
+from tlsreplay.double.timeline import Entry, Kind, Timeline
 from tlsreplay.sides import CLIENT, Side
-from tlsreplay.transport.events import Event, Unread
-from tlsreplay.wire import messages as m
 
 Reaction = Literal["accepted", "refused", "untested"]
 
-# A TLS 1.3 record hides its type. One that is shorter than a sealed Finished is taken for an alert.
-_SEALED_FINISHED_BYTES = 4 + 32 + 1 + 16
-_PERHAPS_HANDSHAKE = Unread.CIPHERTEXT, Unread.MESSAGE
+_RETRIES = ("HelloRetryRequest", "HelloVerifyRequest")
+_LAST_OF_A_FLIGHT = ("ClientHello", *_RETRIES, "ServerHelloDone", "Finished")
+# A peer sends these when it likes, or before it has looked at our hello.
+_UNPROMPTED = ("NewSessionTicket", "KeyUpdate", "HelloRequest", "HelloVerifyRequest")
+_CLOSES = (Kind.CLOSE_NOTIFY, Kind.END_OF_STREAM, Kind.SILENCE)
+_FAULT, _OUR_FINISHED = Entry(Kind.FAULT), Entry(Kind.WE_SENT, "Finished")
+_ITS_FINISHED = Entry(Kind.MESSAGE, "Finished")
 
 
-class PeerConduct:
-    """Follows one connection. With no fault, the whole connection is what is under test."""
+class Progress(IntEnum):
+    """How far a peer has gone since it read the flaw."""
 
-    def __init__(self, peer: Side, has_faults: bool) -> None:
-        self.peer, self._has_faults = peer, has_faults
-        self.alert: str | None = None  # the name of the alert with which it refused
-        self.sent_alert = False  # true also of one that a fault has kept us from decrypting
-        self.sent_data = False
-        self.sent_close_notify = False
-        self.has_closed = False  # with close_notify, or by ending its stream
-        self.is_silent = False  # in DTLS: it neither went on nor sent an alert in time
-        self.met_fault = not has_faults
-        self._left_before_fault = False
-        self._fault_followed_finished = False
-        self._may_be_answering = not has_faults  # data from now on shows that it read the fault
-        self._went_on = False
-        self._continued_handshake = False
-        self._has_finished = self._closed_first = False
-        self._we_finished = self._we_closed = False
-        self.we_aborted = False  # the double sent a fatal alert before the peer had ended
+    NONE = auto()
+    MESSAGE = auto()  # it has begun its next flight
+    FLIGHT = auto()  # it has sent all of that, and so asks us to go on
+    DATA = auto()
+    END = auto()  # it has used the connection, and never objected
 
-    # What happens on the connection
 
-    def fault_sent(self) -> None:
-        """The last of the faults is on its way."""
-        if not self.met_fault:
-            self.met_fault = True
-            self._left_before_fault = self.sent_alert or self.has_closed
-            self._fault_followed_finished = self._we_finished
-            self._may_be_answering = not self._we_finished
+class Demand(NamedTuple):
+    """How to read a peer's reaction to one flaw."""
 
-    def sent(self, message: m.Message) -> None:
-        if isinstance(message, m.Finished):
-            self._we_finished = True
-        elif isinstance(message, m.ApplicationData) and self.met_fault:
-            self._may_be_answering = True
-        elif isinstance(message, m.Alert) and message.fatal:
-            self.we_aborted |= not (self.sent_alert or self.has_closed)
-            self._we_closed = True
-        elif isinstance(message, m.Alert) and message.reason == "close_notify":
-            self._we_closed = True
+    too_far: Progress  # a correct peer never gets this far once it has read the flaw
+    later_alerts: Collection[str] = ()  # those of a peer that went past it, and failed only later
+    follows_message: bool = False  # the flaw comes after the message that has the fault
+    # The peer may send data before it has read our flight, as in False Start or with a greeting.
+    may_speak_first: bool = True
 
-    def received(self, event: Event) -> None:
-        message = event.message
-        if isinstance(message, m.Alert):
-            self._received_alert(message)
-        elif isinstance(message, m.ApplicationData) and message.data and not self.we_aborted:
-            self.sent_data = True
-            # Before our Finished it is a client's 0-RTT, or a TLS 1.3 server that speaks first.
-            self._went_on |= self._may_be_answering and self._we_finished
-        elif event.unread is Unread.CIPHERTEXT and _looks_like_alert(event):
-            self.sent_alert = True
-        elif isinstance(message, m.HandshakeMessage) or event.unread in _PERHAPS_HANDSHAKE:
-            self._has_finished |= isinstance(message, m.Finished)
-            if self.met_fault and not self.we_aborted:
-                # If we refuse a certificate, that is our policy and no effect of the fault.
-                self._continued_handshake = not isinstance(message, m.Certificate)
 
-    def _received_alert(self, alert: m.Alert) -> None:
-        if alert.fatal or alert.reason == "no_renegotiation":
-            self.sent_alert, self.alert = True, self.alert or alert.reason
-        elif alert.reason == "close_notify":
-            self.sent_close_notify = True
-            self.stream_ended()
+LEGAL = Demand(Progress.END)
 
-    def stream_ended(self) -> None:
-        self._closed_first |= not self.has_closed and not self._we_closed
-        self.has_closed = True
 
-    def stayed_silent(self) -> None:
-        """A DTLS peer may refuse by dropping what it was sent (RFC 6347 §4.1.2.7)."""
-        self.is_silent = not self.has_closed and not self.sent_alert
-        self.stream_ended()
-
-    # What that means
+class Reading(NamedTuple):
+    reaction: Reaction
+    evidence: Entry | None = None  # the event that decided it
+    # The flaw came too late to keep a client from sending its request, and it sent no alert. It may
+    # close in the same way after an answer as after an error, so only the client itself knows.
+    is_unclear: bool = False
 
     @property
-    def is_unclear(self) -> bool:
-        """Whether only the client itself knows if it took the fault.
+    def alert(self) -> str | None:
+        """The one that decided it."""
+        return (self.evidence.name or None) if self.is_by(Kind.ALERT) and self.evidence else None
 
-        The fault came too late to keep it from sending its request, and it sent no alert. A client
-        may close in the same way after an answer as after an error.
-        """
-        is_late = self.peer == CLIENT and self._fault_followed_finished
-        return is_late and self.sent_data and not self.sent_alert and not self.we_aborted
-
-    @property
-    def reaction(self) -> Reaction:
-        if not self.met_fault or self._left_before_fault:
-            return "untested"
-        if self.we_aborted and self._continued_handshake and self._has_faults:
-            return "accepted"  # it went on in a way that the fault keeps us from following
-        if self.sent_alert:
-            return "refused"
-        if self._went_on or self._closed_in_good_order:
-            return "accepted"
-        return "refused" if self.has_closed and not self.we_aborted else "untested"
-
-    @property
-    def _closed_in_good_order(self) -> bool:
-        """A client has used the connection by sending data, and a server by leaving it open."""
-        was_used = self.sent_data if self.peer == CLIENT else not self._closed_first
-        return self.sent_close_notify and self._has_finished and self._we_finished and was_used
+    def is_by(self, *kinds: Kind) -> bool:
+        return self.evidence is not None and self.evidence.kind in kinds
 
 
-def _looks_like_alert(event: Event) -> bool:
-    """Of a record that could not be decrypted."""
-    record = event.fragments[0].record.plain
-    if record.content_type == m.ApplicationData.content_type:
-        return len(record.data) < _SEALED_FINISHED_BYTES
-    return record.content_type == m.Alert.content_type
+def read(timeline: Timeline, demand: Demand) -> Reading:
+    """With no fault, the whole connection is what is under test."""
+    start = _flaw_position(timeline, demand)
+    if start is None:
+        return Reading("untested")
+    before, after = timeline.entries[:start], timeline.entries[start:]
+    if any(entry.kind in (Kind.ALERT, Kind.WE_ABORTED, *_CLOSES) for entry in before):
+        return Reading("untested")
+
+    progress, last_sign = Progress.NONE, None
+    perhaps_data = None  # data that the peer may have sent before it read the flaw
+    for entry, shown, past in _signs(timeline.peer, before, after):
+        if shown is None and demand.may_speak_first:
+            perhaps_data = entry
+        elif shown is not Progress.NONE:
+            progress, last_sign = max(progress, shown or Progress.DATA), entry
+        if progress >= demand.too_far:
+            return Reading("accepted", entry)
+        data = last_sign if progress is Progress.DATA else perhaps_data
+
+        if entry.kind is Kind.ALERT and not _we_gave_up(past):
+            # An alert that we cannot decrypt says what bad_record_mac does: the keys differ.
+            went_past = (entry.name or "bad_record_mac") in demand.later_alerts
+            return Reading("accepted" if went_past else "refused", entry)
+        if entry.kind in (Kind.ALERT, Kind.WE_ABORTED):
+            # If we refuse a certificate, that is our policy and no effect of the fault.
+            went_on = timeline.has_faults and last_sign and last_sign.name != "Certificate"
+            if (went_on or data) and not (last_sign and last_sign.kind is Kind.CLEARTEXT):
+                return Reading("accepted", data or entry)
+            return Reading("untested", entry)
+        if entry.kind in _CLOSES:
+            if data:
+                is_unclear = timeline.peer == CLIENT and data is perhaps_data
+                return Reading("accepted", data, is_unclear and _OUR_FINISHED in before)
+            if entry.kind is Kind.SILENCE and _began_forbidden_flight(progress, demand):
+                return Reading("accepted", last_sign)
+            return _by_its_close(timeline.peer, entry, past, _OUR_FINISHED in before)
+
+    if data := last_sign if progress is Progress.DATA else perhaps_data:
+        return Reading("accepted", data)
+    if _began_forbidden_flight(progress, demand):
+        return Reading("accepted", last_sign)
+    return Reading("untested")
+
+
+def _flaw_position(timeline: Timeline, demand: Demand) -> int | None:
+    entries = timeline.entries
+    if not timeline.has_faults:
+        return 0
+    if _FAULT not in entries:
+        return None
+    start = entries.index(_FAULT)
+    # A server may ask for a second hello before it looks at the rest. That has the flaw again.
+    for index in range(start + 1, len(entries) - 1):
+        if entries[index].kind is Kind.MESSAGE:
+            if entries[index].name not in _RETRIES:
+                break
+            if entries[index + 1] == _FAULT:
+                start = index + 1
+    follows = demand.follows_message and entries[start + 1 :]
+    return start + 2 if follows and entries[start + 1].kind is Kind.WE_SENT else start
+
+
+def _signs(
+    peer: Side, before: Sequence[Entry], after: Sequence[Entry]
+) -> Iterator[tuple[Entry, Progress | None, list[Entry]]]:
+    """Each entry after the flaw, with the progress that it shows, and all that came before it.
+
+    None stands for data that shows progress only if the peer does not speak first.
+    """
+    past, owes_flight, is_prompted = list(before), _owes_flight(before), False
+    we_asked = has_finished = False
+    is_late = _OUR_FINISHED in before
+    had_our_data = Entry(Kind.WE_SENT_DATA) in before
+    for entry in after:
+        shown: Progress | None = Progress.NONE
+        if entry.kind is Kind.MESSAGE and entry.name not in _UNPROMPTED:
+            ends_flight = entry.name in _LAST_OF_A_FLIGHT
+            if not owes_flight:
+                shown = Progress.FLIGHT if ends_flight else Progress.MESSAGE
+                # A TLS 1.3 server's Finished comes first, and its data need not wait for ours.
+                has_finished |= entry == _ITS_FINISHED and (peer == CLIENT or _OUR_FINISHED in past)
+                is_prompted = True
+            owes_flight &= not ends_flight
+        elif entry.kind is Kind.UNREADABLE and not owes_flight and not is_late:
+            shown = Progress.FLIGHT if is_prompted else Progress.MESSAGE
+        elif entry.kind is Kind.CLEARTEXT:
+            shown = Progress.DATA
+        elif entry.kind in (Kind.DATA, Kind.ANSWER):
+            answers = entry.kind is Kind.ANSWER and peer != CLIENT and we_asked and not had_our_data
+            if has_finished or answers:
+                shown = Progress.DATA
+            elif we_asked or (_OUR_FINISHED in past and not is_late):
+                shown = None if _OUR_FINISHED in past else Progress.NONE
+        we_asked |= entry.kind is Kind.WE_SENT_DATA
+        yield entry, shown, past
+        past.append(entry)
+
+
+def _owes_flight(before: Sequence[Entry]) -> bool:
+    """Whether the peer has yet to answer a flight that we sent before the flaw."""
+    ends = [
+        entry
+        for entry in before
+        if entry.kind in (Kind.WE_SENT, Kind.MESSAGE) and entry.name in _LAST_OF_A_FLIGHT
+    ]
+    is_over = ends[-2:] == [_ITS_FINISHED, _OUR_FINISHED]
+    return bool(ends) and ends[-1].kind is Kind.WE_SENT and not is_over
+
+
+def _began_forbidden_flight(progress: Progress, demand: Demand) -> bool:
+    return progress > Progress.NONE and demand.too_far <= Progress.FLIGHT
+
+
+def _we_gave_up(past: Sequence[Entry]) -> bool:
+    """A close that follows the flaw at once does not keep the peer from objecting to the flaw."""
+    return Entry(Kind.WE_WAITED) in past and Entry(Kind.WE_CLOSED) in past
+
+
+def _by_its_close(peer: Side, close: Entry, past: Sequence[Entry], is_late: bool) -> Reading:
+    """A client has used the connection by sending data, and a server by leaving it open."""
+    we_closed = Entry(Kind.WE_CLOSED) in past
+    sent_data = Entry(Kind.DATA) in past or Entry(Kind.ANSWER) in past
+    is_unclear = peer == CLIENT and is_late and sent_data
+    was_used = sent_data if peer == CLIENT else we_closed
+    is_complete = _OUR_FINISHED in past and _ITS_FINISHED in past
+    if close.kind is Kind.CLOSE_NOTIFY and is_complete and was_used:
+        return Reading("accepted", close, is_unclear)
+    return Reading("untested" if we_closed else "refused", close, is_unclear)

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from tlsreplay.analysis.diff.compare import compare
 from tlsreplay.analysis.verify import Analysis, Report, analyse
+from tlsreplay.double.demands import Requirement, requirement
 from tlsreplay.double.faults.table import Fault
 from tlsreplay.double.offer import Offer, as_text, offer_of
-from tlsreplay.double.reaction import PeerConduct, Reaction
+from tlsreplay.double.reaction import Demand, Reaction, Reading, read
+from tlsreplay.double.timeline import Timeline
 from tlsreplay.formats.keylog import KeyLogEntry
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.keyring import Source
@@ -24,7 +26,7 @@ class Summary(NamedTuple):
     keylog: list[KeyLogEntry]
     faults: Sequence[Fault] = ()  # those that were meant for this connection
     unapplied: Sequence[Fault] = ()
-    conduct: PeerConduct | None = None  # None where only bytes are compared
+    timeline: Timeline | None = None  # None where only bytes are compared
 
 
 class Result:
@@ -43,7 +45,7 @@ class Result:
         self.transcript = transcript  # with its secrets
         self.notes = summary.notes  # what was adapted or made up
         self._faults, self._unapplied = summary.faults, summary.unapplied
-        self._conduct = summary.conduct
+        self._timeline = summary.timeline
 
     @property
     def unapplied_faults(self) -> list[str]:
@@ -57,11 +59,7 @@ class Result:
     @property
     def reaction(self) -> Reaction:
         """Whether the peer went on after the fault, refused it, or never met it."""
-        if self._unapplied or not self.transcript.flows:
-            return "untested"
-        if self._conduct:
-            return self._conduct.reaction
-        return "refused" if self.peer_alert else "accepted" if self.ok else "untested"
+        return reading_of(self).reaction
 
     @property
     def ok(self) -> bool:
@@ -77,6 +75,10 @@ class Result:
     @cached_property
     def _analysis(self) -> Analysis:
         return analyse(self.transcript, self._keyring)
+
+    @cached_property
+    def _requirement(self) -> Requirement:
+        return requirement(self._side, self._faults, self._analysis, self._recording)
 
     @property
     def report(self) -> Report:
@@ -121,8 +123,8 @@ class Result:
     @property
     def peer_alert(self) -> str | None:
         """The peer's fatal alert, such as "decrypt_error"."""
-        if self._conduct and self._conduct.alert not in (None, "no_renegotiation"):
-            return self._conduct.alert  # a fault may keep `report` from reading it
+        if self._timeline and self._timeline.alert not in (None, "no_renegotiation"):
+            return self._timeline.alert  # a fault may keep `report` from reading it
         alerts = (message for message in self.peer_messages if isinstance(message, m.Alert))
         return next((alert.reason for alert in alerts if alert.fatal), None)
 
@@ -135,9 +137,22 @@ class Result:
         return f"<Result: {self.problem or 'ok'}>"
 
 
-def conduct_of(result: Result) -> PeerConduct:
-    """What lies behind `reaction`. This is for the package, and no part of the public class.
+# What lies behind `reaction`. These are for the package, and no part of the public class.
 
-    Exact play follows no messages, so there it knows only which side the peer is.
-    """
-    return result._conduct or PeerConduct(peer_of(result._side), has_faults=False)
+
+def timeline_of(result: Result) -> Timeline:
+    """Exact play follows no messages, so there it knows only which side the peer is."""
+    return result._timeline or Timeline(peer_of(result._side), has_faults=False)
+
+
+def requirement_of(result: Result) -> Requirement:
+    return result._requirement
+
+
+def reading_of(result: Result, demand: Demand | None = None) -> Reading:
+    """By default it goes by what the RFCs demand of a peer that meets the connection's faults."""
+    if result._unapplied or not result.transcript.flows:
+        return Reading("untested")
+    if result._timeline:
+        return read(result._timeline, demand or result._requirement.demand)
+    return Reading("refused" if result.peer_alert else "accepted" if result.ok else "untested")

@@ -132,6 +132,8 @@ class _Double:
         self._check_own_part()
         if self._expectation:
             return
+        if self._expect_failure is None:
+            self._check_reactions()
         failed = [result for result in self._results if not result.ok]
         if self._expect_failure and not failed:
             raise Complaint(
@@ -173,16 +175,20 @@ class _Double:
         if self._expectation:
             self._check_reactions(self._expectation)
 
-    def _check_reactions(self, expectation: Expectation) -> None:
+    def _check_reactions(self, given: Expectation | None = None) -> None:
+        """With no expectation given, each connection is held to what the RFC demands."""
         __tracebackhide__ = True
         tested = [r for r in self._results if r.applied_faults or not self._factory.faults]
-        if not tested:
+        if given and not tested:
             raise Complaint(
-                f"the TLS {self._side} double expected {expectation}, but no connection was made"
+                f"the TLS {self._side} double expected {given}, but no connection was made"
             )
-        if unmet := [result for result in tested if expectation.exit_code(result)]:
+        expected = ((result, given or Expectation.by_default(result)) for result in tested)
+        if unmet := {result: each for result, each in expected if each and each.exit_code(result)}:
+            first, expectation = next(iter(unmet.items()))
             raise Complaint(
-                f"expected {expectation}, but {reaction(unmet[0])}\n{self._explained(unmet)}"
+                f"expected {expectation}, but {reaction(first, expectation)}\n"
+                + self._explained(list(unmet))
             )
 
     def _explained(self, results: list[Result]) -> str:
@@ -316,7 +322,7 @@ def play_client(
     if not factory.faults and not second.ok and not second.transcript.stream(SERVER):
         return only_first("the server took no second connection")
     if _tests_a_fault(first) and not _tests_a_fault(second):
-        second._conduct = first._conduct  # the reaction to the fault was in the first connection
+        second._timeline = first._timeline  # the reaction to the fault was in the first connection
     second._faults = [*first._faults, *second._faults]
     declined = "" if second.resumed or not second.version else ", but the server declined it"
     second.notes.append(f"connected once before, to get a session{declined}")

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tlsreplay.double.expectation import Expectation
-from tlsreplay.double.result import Result, conduct_of
+from tlsreplay.double.result import Result, reading_of, timeline_of
+from tlsreplay.double.timeline import Kind
 from tlsreplay.report.ladder import ladder
 from tlsreplay.report.terminal import paint, safe
 
@@ -19,17 +20,22 @@ def fields(result: Result) -> dict[str, object]:
     return {name: getattr(result, name) for name in _JSON_FIELDS}
 
 
-def reaction(result: Result) -> str:
+def reaction(result: Result, expectation: Expectation | None = None) -> str:
     """What the peer did, in a sentence."""
-    conduct = conduct_of(result)
-    peer, subject = conduct.peer, "the fault" if _has_faults(result) else "the connection"
-    if result.reaction == "accepted":
-        return f"the {peer} accepted {subject}"
-    if result.reaction == "untested":
+    reading = expectation.reading(result) if expectation else reading_of(result)
+    timeline = timeline_of(result)
+    peer, subject = timeline.peer, "the fault" if _has_faults(result) else "the connection"
+    alert = result.peer_alert or timeline.alert
+    if timeline.has(Kind.CLEARTEXT):
+        return f"the {peer} went on without TLS"
+    if reading.reaction == "accepted":
+        return f"the {peer} accepted {subject}" + (
+            f", and sent {alert} only later" if alert else ""
+        )
+    if reading.reaction == "untested":
         return f"untested: nothing shows whether the {peer} accepts {subject}"
-    if conduct.is_unclear:
+    if reading.is_unclear:
         return "the client closed with no alert, which counts as refused; it may have read on"
-    alert = result.peer_alert or conduct.alert
     return f"the {peer} refused {subject}, with {alert or 'no alert that could be read'}"
 
 
@@ -49,7 +55,7 @@ def lines(name: str, result: Result, expectation: Expectation | None = None) -> 
     applied = [f"applied: {fault}" for fault in result.applied_faults]
     if expectation or _has_faults(result):
         unmet = f"; expected {expectation}" if expectation and not is_good else ""
-        applied.append(reaction(result) + unmet)
+        applied.append(reaction(result, expectation) + unmet)
     headline = f"{safe(name)}: {', '.join(filter(None, [word, *facts]))}"
     return [headline, *(safe(f"  {line}") for line in _details(result, applied))]
 

@@ -131,7 +131,8 @@ def _many(
 
     reports: queue.SimpleQueue[Future[playing.ConnectionReport] | None] = queue.SimpleQueue()
     numbers, saver = count(1), ThreadPoolExecutor(1)
-    codes: set[int] = set()
+    codes: set[int] = set()  # of all the connections
+    judged: set[int] = set()  # of those that were tested against an expectation
 
     def save(number: int, outcome: "ResultOrError") -> playing.ConnectionReport:
         """Nothing that goes wrong with one connection may end the others."""
@@ -139,20 +140,22 @@ def _many(
         if isinstance(outcome, BaseException):
             report = reporter.no_connection(name, f"{type(outcome).__name__}: {outcome}")
             codes.add(report.code)
+            judged.update([report.code] if reporter.expectation else [])
             return report
         names = (f"connection-{n:04}.txt" for n in count(number))
         paths = (os.path.join(record, each) for each in names) if record else ()
         report = reporter.saved(name, outcome, next(filterfalse(os.path.lexists, paths), None))
         was_tested = outcome.applied_faults or not factory.faults
-        if was_tested or report.error or not reporter.expectation:
-            codes.add(report.code)
+        codes.add(report.code)
+        if (was_tested or report.error) and reporter.expectation_for(outcome):
+            judged.add(report.code)
         return report
 
     def exit_code() -> int:
-        """With --expect, every connection that was tested has to meet it."""
-        if not reporter.expectation:
+        """Every connection that was tested has to meet the expectation, if there is one."""
+        if not reporter.expectation and not judged:
             return max(codes, default=1) if once else 0
-        tested = codes - {UNTESTED}
+        tested = judged - {UNTESTED}
         return int(any(tested)) if tested else UNTESTED
 
     def wind_down() -> None:

@@ -16,7 +16,7 @@ from tlsreplay.pki import seeds
 from tlsreplay.pki.identity import Identity
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.schedule import Signed
-from tlsreplay.sides import Side, peer_of
+from tlsreplay.sides import SERVER, Side, peer_of
 from tlsreplay.transport.protection import Plaintext, Protection
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -81,8 +81,24 @@ class NewValues(Values, Source):
             if new == old and group != old_group and known:
                 edited = _with_public(edited, old, self.share(GROUPS.name(group or 0), known))
             elif new not in self._shares and old in self._shares:
-                self._shares[new] = Share(new, partial(_agree, self._shares[old], new))
+                self._shares[new] = Share(new, partial(self._agree, self._shares[old], new))
         return edited
+
+    def _agree(self, share: Share, sent: bytes, peer: bytes) -> bytes:
+        """What a peer that does not check `sent` derives, as far as that can be known.
+
+        An X25519 or X448 point of small order gives zeros, and a DH value of 0 or 1 gives itself.
+        The value p - 1 gives 1 or itself, by the peer's exponent, so there we have to guess. For
+        any other value it is the secret of the share that `sent` replaces.
+        """
+        secret, value = share.agree(peer), int.from_bytes(sent)
+        if len(sent) in (32, 56) and int.from_bytes(sent, "little") <= 1:
+            return bytes(len(secret))
+        exchange = self.conversation.handshake.get(SERVER, m.ServerKeyExchange)
+        if exchange and exchange.dh and value == int.from_bytes(exchange.dh.p) - 1:
+            return sent if secret[-1] % 2 else (1).to_bytes(len(secret))
+        is_zero = value == 0 and exchange is not None and exchange.dh is not None
+        return value.to_bytes(len(secret)) if value == 1 or is_zero else secret
 
     def encrypted_premaster(self, public_key: Any, version: int) -> bytes:
         premaster = version.to_bytes(2) + self.random("premaster", 46)
@@ -161,15 +177,3 @@ def _with_public(message: m.Message, old: bytes, new: bytes) -> m.Message:
         case m.ServerKeyExchange() if message.ecdh:
             return message.replace(ecdh=message.ecdh.replace(public=new))
     return message
-
-
-def _agree(share: Share, sent: bytes, peer: bytes) -> bytes:
-    """What a peer that does not check `sent` derives, as far as that can be known.
-
-    An X25519 or X448 point of small order gives zeros, and a DH value of 1 gives 1. For any other
-    value it is the secret of the share that `sent` replaces.
-    """
-    secret = share.agree(peer)
-    if len(sent) in (32, 56) and int.from_bytes(sent, "little") <= 1:
-        return bytes(len(secret))
-    return (1).to_bytes(len(secret)) if int.from_bytes(sent) == 1 else secret

@@ -17,6 +17,11 @@ that a peer has to accept. {A|B} gives a scenario for each of A and B. A WORD is
     past=A,B         alerts that show that the peer went past the flaw, and failed only later
     must, may        here the RFC does, or does not, demand that the peer aborts. With `legal`,
                      `may` says that the peer is free to refuse, and only must not hang or crash
+    late             a refusal is right until the peer sends data. Without this, it has to come
+                     before the end of the peer's next flight, or for a wrong proof before its start
+    after-data       a refusal is right even after that
+    mandatory        with `legal`: every peer has to support the setup, so the control may not fail
+    guessed-keys     the double has the keys of a peer that lacks the check only half of the time
     must-if-required a server that takes no client without a certificate has to abort
     may-decline      a server may also answer with a full handshake
     may-drop         a DTLS peer may also drop what is wrong, and go on
@@ -50,7 +55,7 @@ _MARKS: tuple[str, ...] = (
     "unanswerable",
     "no-check",
 )
-_MARKS += ("dtls", "may-drop")
+_MARKS += ("dtls", "may-drop", "late", "after-data", "mandatory", "guessed-keys")
 # The message that a fault is in, where it does not name one.
 _MESSAGES = {
     "cert": "Certificate",
@@ -96,6 +101,12 @@ class Scenario(NamedTuple):
     def must_abort(self) -> bool:
         by_rule = bool(self.rule and self.rule.must_abort)
         return "must" in self.marks or (by_rule and "may" not in self.marks)
+
+    @property
+    def must_refuse(self) -> bool:
+        """Whether a refusal is the one right answer."""
+        has_choice = self.marks & {"may-drop", "may-decline"}
+        return self.must_abort and self.in_check and not has_choice
 
     @property
     def must_complete(self) -> bool:

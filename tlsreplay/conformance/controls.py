@@ -1,0 +1,64 @@
+"""What a scenario's control shows: the same connection, without the fault."""
+
+from tlsreplay.conformance.features import shows
+from tlsreplay.conformance.judge import Outcome, Skip, skipped
+from tlsreplay.conformance.peer import Attempt
+from tlsreplay.double.options import flag
+from tlsreplay.double.scenarios import Scenario, Setup
+from tlsreplay.sides import peer_of
+
+NO_SECOND_CONNECTION = Skip(
+    "the client connects only once", "put {connections} or {session} in COMMAND"
+)
+GIVEN_CERTIFICATE = Skip(
+    "the fault needs a certificate of our own making", "leave out --cert, and trust {ca}"
+)
+
+
+def lacks_version(scenario: Scenario, plain: Attempt) -> Outcome:
+    """`plain` asked nothing of the peer but the scenario's version, and failed."""
+    options, prefix = scenario.setup.options, scenario.name.partition("/")[0]
+    version = f"DTLS {options['dtls']}" if "dtls" in options else f"TLS {options.get('tls')}"
+    skip = Skip(
+        f"the {peer_of(scenario.side)} completes no connection in {version}",
+        f"turn that version on, or pass --skip '{prefix}/*'",
+    )
+    return skipped(scenario, skip, plain, plain.failure)
+
+
+def ruled_out(scenario: Scenario, control: Attempt) -> Outcome | None:
+    """The scenario's result, if its control leaves no reason to send the fault."""
+    peer = peer_of(scenario.side)
+    if control.failure or not control.result:
+        if "mandatory" in scenario.marks:
+            detail = f"it fails on what every {peer} has to support: {control.failure}"
+            return Outcome(scenario, "refused", detail, control)
+        skip = Skip(
+            f"the {peer} completes no connection with {_asked_for(scenario)}",
+            f"turn that on in the {peer}, if it has it",
+        )
+        return skipped(scenario, skip, control, control.failure)
+    if scenario.needs_resumption and not control.result.resumed:
+        skip = Skip(f"the {peer} does not resume", "have it keep sessions or tickets")
+        return skipped(scenario, skip, control)
+    for feature in scenario.needs:
+        if not shows(control.result, feature):
+            skip = Skip(f"it is for a {peer} with {feature}", "turn that on, if it has it")
+            return skipped(scenario, skip, control)
+    for feature in scenario.lacks:
+        if shows(control.result, feature):
+            skip = Skip(f"it is for a {peer} without {feature}", "run again with that turned off")
+            return skipped(scenario, skip, control)
+    return None
+
+
+def _asked_for(scenario: Scenario) -> str:
+    """What a control has beyond its version, as the options of a double."""
+    setup: Setup = scenario.setup
+    words = []
+    for name, value in setup.options.items():
+        if name not in ("tls", "dtls"):
+            text = ",".join(value) if isinstance(value, list) else value
+            words.append(flag(name) if value is True else f"{flag(name)} {text}")
+    words += (f"--fault {spec}" for spec in setup.faults)
+    return " ".join(words) or "a second connection"

@@ -1,0 +1,70 @@
+"""Telling from what a peer prints that it has a bug, even if it lives on or exits as usual.
+
+An uncaught TLS or socket error is no bug: a small client may well end so when its handshake fails.
+"""
+
+import re
+import signal
+import struct
+from typing import NamedTuple
+
+_SHOWN_LINES = 12
+_LINES_BEFORE = 6  # Python names the error last, after the calls that led to it
+PYTHON_BUGS = (
+    *(IndexError, KeyError, TypeError, AttributeError, NameError, UnboundLocalError),
+    *(ZeroDivisionError, OverflowError, RecursionError, MemoryError, struct.error),
+)
+_PYTHON_NAMES = "|".join(r"struct\.error" if k is struct.error else k.__name__ for k in PYTHON_BUGS)
+_JVM_NAMES = (
+    r"NullPointer|\w*IndexOutOfBounds|NegativeArraySize|ClassCast|Arithmetic|BufferUnderflow"
+    r"|BufferOverflow|StackOverflow|OutOfMemory"
+)
+_REPORTS = [
+    # The sanitizers, Valgrind, and the C and C++ runtimes
+    r"(?:ERROR|WARNING|SUMMARY): [A-Z]\w+Sanitizer",
+    r"^\S+:\d+(?::\d+)?: runtime error: ",
+    r"^==\d+== (?:Invalid (?:read|write|free)|Conditional jump or move depends)",
+    r": Assertion .* failed|^Assertion failed: |\*\*\* (?:stack smashing|buffer overflow) detected",
+    r"^(?:free\(\): |malloc\(\): |double free or corruption)",
+    # Go and Rust
+    r"^panic: runtime error: |panic serving .*: runtime error: |^fatal error: |^WARNING: DATA RACE",
+    r"index out of bounds: the len|range \w+ index \d+ out of range |slice index starts at \d+"
+    r"|attempt to \w+ (?:\w+ )?with overflow|attempt to divide by zero|internal error: entered unr"
+    r"|called `Option::unwrap\(\)` on a `None` value|has overflowed its stack",
+    # Java and .NET
+    rf'^Exception in thread ".*" java\.\w+\.(?:{_JVM_NAMES})(?:Exception|Error)',
+    r"^Unhandled [Ee]xception[.:] System\.(?:NullReference|IndexOutOfRange|ArgumentOutOfRange"
+    r"|InvalidCast|Overflow|DivideByZero)Exception",
+    # JavaScript, Ruby and Erlang
+    r"^(?:TypeError|RangeError|ReferenceError)\b.*(?=\n +at )",
+    r"^\S+\.rb:\d+:in .*\((?:NoMethodError|TypeError|NameError|IndexError)\)$",
+    r"exception error: (?:no function clause|no case clause|bad argument|an error occurred)",
+    # Python, unless the program caught it and raised another
+    rf"^(?P<python>{_PYTHON_NAMES})(?::.*)?$(?!\n\n(?:During handling|The above exception))",
+]
+_REPORT = re.compile("|".join(_REPORTS), re.MULTILINE)
+
+
+class Report(NamedTuple):
+    headline: str
+    lines: list[str]  # its head, which names the error and the place
+
+
+def find_report(printed: str) -> Report | None:
+    """The first report of a bug in what a peer has printed."""
+    for found in _REPORT.finditer(printed):
+        before, after = printed[: found.start()].split("\n"), printed[found.start() :].split("\n")
+        if not found["python"]:
+            lines = [before[-1] + after[0], *after[1:_SHOWN_LINES]]
+            return Report(lines[0].strip(), [line for line in lines if line.strip()])
+        if len(before) > 1 and before[-2].startswith("  "):  # or it is only in a line of a log
+            return Report(after[0].strip(), [*before[-_LINES_BEFORE - 1 : -1], after[0]])
+    return None
+
+
+def signal_under_a_shell(code: int | None) -> str | None:
+    """A shell that runs the peer reports a signal as 128 and its number."""
+    for number in signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGBUS:
+        if code == 128 + number:
+            return f"exited with status {code}, as a shell does after {number.name}"
+    return None

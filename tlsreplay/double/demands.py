@@ -1,0 +1,134 @@
+"""What the RFCs demand of a peer that meets a double's faults, as far as they have one answer.
+
+The scenarios know that for their own faults. For any other, the rules tell what it has broken.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from tlsreplay.analysis.verify import Analysis
+from tlsreplay.double.faults.breaking import PREFIX
+from tlsreplay.double.faults.table import Fault, numbered
+from tlsreplay.double.reaction import LEGAL, Demand, Progress
+from tlsreplay.double.scenarios import Scenario, scenarios
+from tlsreplay.double.scenarios.dtls import dtls_scenarios
+from tlsreplay.protocol.rules.catalogue import Level, Rule
+from tlsreplay.sides import Side
+
+# These change only how the bytes travel, so they are legal unless a rule says otherwise.
+_FRAMING = {"fragment", "split", "coalesce", "pad", "lose", "lose-flight", "duplicate", "reorder"}
+# What a peer does about these is its own policy.
+_NO_RIGHT_ANSWER = {"stall", "close", "reset", "alert", "no-close-notify", "cert:sha1"}
+# Our own rules cannot see these flaws: they take a CA, or the server's private key.
+_UNSEEN = {"certificate-trusted", "certificate-dates", "certificate-name", "premaster-version"}
+_TRAILING = {"insert-after", "repeat"}
+
+
+class Requirement(NamedTuple):
+    reaction: Literal["accepted", "refused"] | None  # None if there is no one right answer
+    demand: Demand
+
+
+def demand_of(scenario: Scenario) -> Demand:
+    if scenario.rule is None:
+        return LEGAL
+    if "after-data" in scenario.marks:
+        too_far = Progress.END
+    elif "late" in scenario.marks:
+        too_far = Progress.DATA
+    else:
+        # A peer may find a flaw only as it builds its answer, but it checks a proof before that.
+        too_far = Progress.MESSAGE if scenario.rule.level is Level.PROOF else Progress.FLIGHT
+    return Demand(too_far, scenario.later_alerts, _trails(scenario.faults))
+
+
+def requirement(
+    side: Side, faults: Sequence[Fault], played: Analysis, recording: Analysis | None
+) -> Requirement:
+    """`played` is the connection that had these faults."""
+    tested = [fault for fault in faults if not fault.is_setup]
+    if not tested:
+        return Requirement(None, Demand(Progress.DATA))
+    specs = {numbered(fault.spec, "@")[0] for fault in tested}
+    broken, is_dtls = _broken_by(side, played), played.conversation.first.is_dtls
+    ours = [each for each in (dtls_scenarios() if is_dtls else scenarios()) if each.side == side]
+    ours = _in_version(ours, played, specs)
+    fitting = [each for each in ours if _has_faults(each, specs) and _applies(each, broken, specs)]
+    alike = fitting or [each for each in ours if each.rule in broken]
+
+    if fitting:
+        demand = max(map(demand_of, fitting), key=lambda each: each.too_far)
+    else:
+        # A client may look at a certificate only once the handshake is over.
+        is_late = any(
+            each.message == "Certificate" or _kind(each.spec) == "cert" for each in tested
+        )
+        least = Progress.DATA if is_late else Progress.FLIGHT
+        too_far = max([least, *(demand_of(each).too_far for each in alike if not _is_odd(each))])
+        demand = Demand(too_far, follows_message=_trails(list(specs)))
+
+    kinds = set(map(_kind, specs))
+    has_hook = any(spec.endswith("()") for spec in specs)
+    was_faulty = recording and any(map(_is_serious, _broken_by(side, recording)))
+    if has_hook or was_faulty or (specs | kinds) & _NO_RIGHT_ANSWER:
+        return Requirement(None, demand)
+    if kinds <= _FRAMING and not fitting and not any(map(_is_serious, broken)):
+        return Requirement("accepted", LEGAL)
+    if fitting and all(each.must_complete for each in fitting):
+        return Requirement("accepted", LEGAL)
+    # Over datagrams a peer may drop most of what is wrong, so only a scenario can tell.
+    by_rule = [[each for each in alike if each.rule == rule] for rule in broken if not is_dtls]
+    for group in [fitting] if fitting else by_rule:
+        if group and all(each.must_refuse for each in group):
+            return Requirement("refused", demand)
+    return Requirement(None, demand)
+
+
+def _kind(spec: str) -> str:
+    return spec.partition(":")[0]
+
+
+def _trails(specs: Sequence[str]) -> bool:
+    return all(_kind(spec) in _TRAILING for spec in specs)
+
+
+def _is_odd(scenario: Scenario) -> bool:
+    """Whether its refusal is late for a reason of its own, which its rule does not share."""
+    return "after-data" in scenario.marks
+
+
+def _is_serious(rule: Rule) -> bool:
+    return rule.must_abort or rule.level is not Level.NOTE
+
+
+def _broken_by(side: Side, analysis: Analysis) -> set[Rule]:
+    return {
+        problem.rule
+        for entry in analysis.report.messages
+        for problem in entry.event.problems
+        if problem.rule and entry.sender == side
+    }
+
+
+def _in_version(known: list[Scenario], played: Analysis, specs: set[str]) -> list[Scenario]:
+    """Those of the version that was negotiated. What is wrong in a certificate is so in all."""
+    version = played.report.version
+    if not version or all(_kind(spec) == "cert" for spec in specs):
+        return known
+    options = ((each, each.setup.options) for each in known)
+    return [each for each, given in options if given.get("tls", given.get("dtls")) == version[-3:]]
+
+
+def _has_faults(scenario: Scenario, specs: set[str]) -> bool:
+    own = {numbered(spec, "@")[0] for spec in scenario.faults}
+    return specs in (own, {f"{PREFIX}{scenario.rule_id}"})
+
+
+def _applies(scenario: Scenario, broken: set[Rule], specs: set[str]) -> bool:
+    """Whether its faults mean here what they mean in the scenario, which has a setup of its own."""
+    if scenario.rule is None:
+        return not any(map(_is_serious, broken))
+    if scenario.rule in broken or scenario.rule.id in _UNSEEN:
+        return True
+    has_its_setup = "unanswerable" in scenario.marks or specs == {f"{PREFIX}{scenario.rule_id}"}
+    return has_its_setup and not (scenario.needs or scenario.lacks)
