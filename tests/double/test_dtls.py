@@ -122,7 +122,7 @@ def tls_faults():
 def test_any_fault_of_tls_is_sent_or_refused_by_name(case):
     scenario, version, options = case
     try:
-        check_transport(faults_of(scenario.side, [], scenario.faults), is_dtls=True)
+        check_transport(faults_of(scenario.side, [], scenario.faults), "dtls")
     except UsageError as error:
         assert "is not offered for DTLS" in str(error)
         return

@@ -12,9 +12,9 @@ from tests.support import ROOT, TRANSCRIPTS, corpus
 from tests.support.ssl_peer import InMemory
 from tlsreplay import UsageError, messages
 from tlsreplay.double.faults.computed import COMPUTED
-from tlsreplay.double.faults.kinds import KINDS
-from tlsreplay.double.faults.table import Faults, parse_fault
-from tlsreplay.endpoint.plugs import Outgoing
+from tlsreplay.double.faults.fault import KINDS
+from tlsreplay.double.faults.table import parse_fault
+from tlsreplay.endpoint.outgoing import Outgoing
 from tlsreplay.endpoint.script import Step
 from tlsreplay.keyring.keyring import Keyring
 from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
@@ -47,7 +47,7 @@ def sent(result):
         ("alert:Finished", "expected the form"),
         ("drop:Finshed", "'Finshed' is not a message; did you mean Finished"),
         ("drop:x", "choose from HelloRequest, ClientHello"),
-        ("corrupt:ServerHelloDone", "not a message with a proof to spoil"),
+        ("corrupt:ServerHelloDone", "not a message with a proof to corrupt"),
         ("alert:Finished:bad-certificate", "did you mean bad_certificate"),
         ("alert:Finished:256", "'256' is not an alert"),
         ("omit-extension:keyshare", "did you mean key_share"),
@@ -77,8 +77,16 @@ def test_a_client_never_sends_a_server_s_message():
 @pytest.mark.parametrize(
     ("fault", "version", "why"),
     [
-        ("corrupt:ServerKeyExchange", "1.3", "no ServerKeyExchange with a proof to spoil was sent"),
-        ("corrupt:CertificateVerify", "1.2", "no CertificateVerify with a proof to spoil was sent"),
+        (
+            "corrupt:ServerKeyExchange",
+            "1.3",
+            "no ServerKeyExchange with a proof to corrupt was sent",
+        ),
+        (
+            "corrupt:CertificateVerify",
+            "1.2",
+            "no CertificateVerify with a proof to corrupt was sent",
+        ),
         ("drop:KeyUpdate", "1.3", "no KeyUpdate was due"),
         ("alert:HelloRetryRequest:access_denied", "1.2", "no HelloRetryRequest was due"),
         ("bad-mac:Certificate", "1.2", "no Certificate was sent encrypted"),
@@ -154,19 +162,15 @@ def test_faults_reach_into_a_compressed_certificate():
     stapled = messages.CertificateEntry(b"leaf", (messages.Extension(5, b"\1\0\0\0"),))
     packed = compression.compress(messages.Certificate(b"", (stapled,)), 1)
     specs = "omit-extension:status_request", "corrupt:Certificate"
-    faults = Faults([parse_fault(spec, "server") for spec in specs])
-    out = Outgoing(
-        Conversation(Keyring()), Step("server", messages.Certificate), packed, None, None
-    )
-    faults.before_signing(out)
-    faults.after_signing(out)
-    changed = compression.decompress(out.message)
+    faults = tuple(parse_fault(spec, "server") for spec in specs)
+    step = Step("server", messages.Certificate)
+    out = Outgoing(Conversation(Keyring()), step, packed, None, None, faults)
+    changed = compression.decompress(out.after_signing(out.before_signing()))
     assert changed.certificate_list == (messages.CertificateEntry(b"leag", ()),)
-    assert faults.unapplied == []
 
 
 @pytest.mark.parametrize("scheme", ["ed25519", "ecdsa_secp521r1_sha512", "rsa_pss_rsae_sha256"])
-def test_corrupt_spoils_every_kind_of_signature(scheme):
+def test_corrupt_breaks_every_kind_of_signature(scheme):
     assert shake([], sigalg=scheme).ok
     assert shake(["corrupt:CertificateVerify"], sigalg=scheme).peer_alert == "decrypt_error"
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tlsreplay import limits
 from tlsreplay.addresses import Address
 from tlsreplay.analysis.verify import Analysis
-from tlsreplay.double.faults.table import Faults
+from tlsreplay.double.faults.active import Faults
 from tlsreplay.double.result import Result, Summary
 from tlsreplay.double.script.runner import ScriptRunner
 from tlsreplay.double.timeline import Timeline

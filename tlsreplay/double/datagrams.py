@@ -5,7 +5,7 @@ from collections import deque
 from tlsreplay import limits
 from tlsreplay.analysis.verify import Analysis
 from tlsreplay.double.connection import ScriptedConnection
-from tlsreplay.double.faults.table import Faults
+from tlsreplay.double.faults.active import Faults
 from tlsreplay.double.result import Result
 from tlsreplay.double.script.runner import ScriptRunner
 from tlsreplay.endpoint.datagrams import DatagramEndpoint

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from tlsreplay.analysis.verify import Analysis
 from tlsreplay.double.faults.breaking import PREFIX
-from tlsreplay.double.faults.table import Fault, numbered
+from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.faults.table import numbered
 from tlsreplay.double.reaction import LEGAL, Demand, Progress
 from tlsreplay.double.scenarios import Scenario, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios

@@ -15,15 +15,11 @@ from tlsreplay.double.connection import DoubleConnection, ScriptedConnection
 from tlsreplay.double.datagrams import DatagramConnection
 from tlsreplay.double.ech import with_ech
 from tlsreplay.double.exact import ExactConnection
+from tlsreplay.double.faults.active import Faults
 from tlsreplay.double.faults.breaking import resolved
-from tlsreplay.double.faults.kinds import KINDS
-from tlsreplay.double.faults.table import (
-    Fault,
-    Faults,
-    certificate_faults_of,
-    check_together,
-    check_transport,
-)
+from tlsreplay.double.faults.content import DowngradeSentinel
+from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.faults.table import certificate_faults_of, check_together, check_transport
 from tlsreplay.double.negotiate.client import ClientNegotiator
 from tlsreplay.double.negotiate.credentials import Credentials, minted
 from tlsreplay.double.negotiate.server import ServerNegotiator
@@ -119,10 +115,10 @@ class DoubleFactory:
         self._trust = Trust.from_file(profile.trust) if profile.trust else None
         self._in_turn: Iterator[DoubleFactory] = cycle([self])
         check_together(self.faults)
-        check_transport(self.faults, profile.transport.has_datagrams)
+        check_transport(self.faults, profile.transport.name)
         check_options(side, profile, self.recorded_steps, mints=bool(self.certificate_faults))
         self.profile = profile = with_ech(side, profile, self.recorded_steps)
-        downgrades = any(fault.kind is KINDS["downgrade-sentinel"] for fault in self.faults)
+        downgrades = any(isinstance(fault, DowngradeSentinel) for fault in self.faults)
         if downgrades and not (recording or profile.version):
             self.profile = profile._replace(version=TLS12)  # or there would be no downgrade
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tlsreplay.analysis.diff.compare import compare
 from tlsreplay.analysis.verify import Analysis, Report, analyse
 from tlsreplay.double.demands import Requirement, requirement
-from tlsreplay.double.faults.table import Fault
+from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.offer import Offer, as_text, offer_of
 from tlsreplay.double.reaction import Demand, Reaction, Reading, read
 from tlsreplay.double.timeline import Timeline

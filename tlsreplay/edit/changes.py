@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from tlsreplay.analysis.verify import Analysis
 from tlsreplay.double.factory import options_implied_by
 from tlsreplay.double.faults.breaking import is_break, resolved, scenario_for
-from tlsreplay.double.faults.table import Fault, check_together, only_sender
+from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.faults.table import check_together, only_sender
 from tlsreplay.endpoint.script import kind_of
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side
 

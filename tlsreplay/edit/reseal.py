@@ -20,7 +20,9 @@ from tlsreplay.crypto.publickeys import (
     raw_public_key,
     with_public_key,
 )
-from tlsreplay.double.faults.table import Fault, Faults, certificate_faults_of
+from tlsreplay.double.faults.active import Faults
+from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.faults.table import certificate_faults_of
 from tlsreplay.double.negotiate.credentials import minted
 from tlsreplay.double.profile import Profile
 from tlsreplay.edit.secrets import SEED, KeptValues, RecordedSecrets

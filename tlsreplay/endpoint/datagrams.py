@@ -3,115 +3,68 @@
 It has no clock: whoever has one calls `retransmit` while `awaits_answer` holds (RFC 6347 §4.2.4).
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 from tlsreplay.endpoint.endpoint import Endpoint
-from tlsreplay.endpoint.plugs import FaultInjector, Outgoing, State, StepSource, Values
-from tlsreplay.endpoint.script import BrokenRecord, Step, Tolerance
+from tlsreplay.endpoint.outgoing import FaultInjector, Outgoing
+from tlsreplay.endpoint.plugs import State, StepSource, Values
+from tlsreplay.endpoint.script import Step, Tolerance
 from tlsreplay.endpoint.sender import Sender
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import CLIENT, Side, peer_of
-from tlsreplay.transport.dtls import epochs, fragments
-from tlsreplay.transport.dtls.epochs import EpochCipher, Epochs
+from tlsreplay.transport.dtls import epochs
+from tlsreplay.transport.dtls.epochs import Epochs
 from tlsreplay.transport.dtls.receiver import Receiver
 from tlsreplay.transport.dtls.records import Number
-from tlsreplay.transport.dtls.writer import DatagramWriter, Pending, cut
+from tlsreplay.transport.dtls.writer import DatagramWriter, Pending
 from tlsreplay.transport.events import Event, Unread
-from tlsreplay.transport.protection import Plaintext, Protection
+from tlsreplay.transport.sealable import Sealable
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import ALERT, HANDSHAKE, TLS11, DtlsVersion, code_of
 
 _MOST_ACKNOWLEDGED = 32
-_LARGEST_DATAGRAM = 65_000
 _HELLO_REQUEST = m.HelloRequest().encode()
 
 
 class DatagramSender(Sender):
-    def __init__(
-        self,
-        side: Side,
-        conversation: Conversation,
-        values: Values,
-        sent: Callable[[m.Message], None],
-        mtu: int,
-    ) -> None:
-        super().__init__(side, conversation, values, sent)
-        self.datagrams = DatagramWriter(values.with_nonce_and_padding, mtu)
-        self._epochs = Epochs(conversation, side)
-        # The client's last Finished, or a KeyUpdate: nothing follows it until it is acknowledged.
-        self._blocking: list[Pending] = []
-        self._message_seq, self._joins_next = 0, False
-        self._numbered: Hashed = b""
+    writer: DatagramWriter
+    # The client's last Finished, or a KeyUpdate: nothing follows it until it is acknowledged.
+    _blocking: Sequence[Pending] = ()
 
     @property
     def is_blocked(self) -> bool:
-        return any(part in self.datagrams.flight for part in self._blocking)
-
-    def sealer(self, keys: TrafficKeys) -> Protection | None:
-        return self._epochs[keys].sealer()
+        return any(part in self.writer.flight for part in self._blocking)
 
     def repeat_in_earlier_epochs(self, alert: m.Alert) -> None:
         """In each that a record of the unanswered flight is in."""
-        keys = self.conversation.sending_keys(self.side, alert)
-        plain = Plaintext(ALERT, self._version_code(alert), alert.encode())
-        for cipher in dict.fromkeys(part.cipher for part in self.datagrams.flight):
-            if (cipher.keys if cipher else None) is not keys:
-                self.datagrams.write([Pending(plain, cipher)], [lambda flight, own: flight])
+        current = self.conversation.sending_keys(self.side, alert)
+        message = Sealable(ALERT, alert.encode(), None, self._record_version(alert))
+        message = message._replace(networks=(lambda flight, own: flight,))  # a datagram for each
+        for keys in dict.fromkeys(part.keys for part in self.writer.flight):
+            if keys is not current:
+                self.writer.write(message._replace(keys=keys))
 
-    def _version_code(self, message: m.Message) -> int:
-        return code_of(DtlsVersion(max(self._record_version(message), TLS11)))
+    def _record_version(self, message: m.Message) -> int:
+        return code_of(DtlsVersion(max(super()._record_version(message), TLS11)))
 
-    def _hashed(self, raw: bytes) -> Hashed:
-        return self._numbered or raw
-
-    def _put(self, out: Outgoing, raw: bytes, keys: TrafficKeys | None) -> None:
-        message, self._numbered = out.message, b""
-        if isinstance(message, BrokenRecord):
-            self.datagrams.write_raw(raw)
-            return
-        cipher = self._cipher(keys)
-        content_type = message.content_type if out.content_type is None else out.content_type
-        version = self._version_code(message) if out.record_version is None else out.record_version
-        parts = [
-            Pending(Plaintext(content_type, version, data), cipher, out.seal_with)
-            for data in self._contents(out, raw, cipher)
-        ]
-        if out.twin_with and (last := parts[-1].plain).data:
-            twin = last._replace(data=out.twin_with(last.data))
-            parts.append(Pending(twin, cipher, reuses_number=True))
-        if self._joins_next and self.datagrams.join_last(parts[0]):
-            del parts[0]
-        self._joins_next = out.shares_record and bool(self._numbered)
-        self.datagrams.write(parts, out.networks)
-        h = self.conversation.handshake
+    def _write(self, out: Outgoing, message: m.Message) -> tuple[Sealable, Hashed]:
+        written, h = super()._write(out, message), self.conversation.handshake
         ends_handshake = isinstance(message, m.Finished) and self.side == CLIENT
         if h.is_tls13 and (ends_handshake or isinstance(message, m.KeyUpdate)):
-            self._blocking = parts
+            self._blocking = self.writer.last_written
         elif isinstance(message, m.Finished) and not h.is_tls13:
-            self._message_seq = 0
+            self.writer.message_seq = 0
+        return written
 
-    def _cipher(self, keys: TrafficKeys | None) -> EpochCipher | None:
+    def _keys_for(self, step: Step, message: m.Message) -> TrafficKeys | None:
         """New keys are not used before their KeyUpdate is acknowledged (RFC 9147 §8)."""
+        keys = super()._keys_for(step, message)
         if keys and self.is_blocked and self._blocking[0].epoch is Epoch.APPLICATION:
-            return self._blocking[0].cipher
-        return self._epochs[keys] if keys else None
-
-    def _contents(self, out: Outgoing, raw: bytes, cipher: EpochCipher | None) -> list[bytes]:
-        """That of each record."""
-        room = _LARGEST_DATAGRAM if out.one_record else self.datagrams.room(cipher)
-        limit = self._record_limit(out, cipher.keys.epoch if cipher else Epoch.PLAINTEXT)
-        most = min(room, limit)
-        if out.message.content_type != HANDSHAKE:
-            most = min(most, out.record_limit or most)
-            return [raw[start : start + most] for start in range(0, len(raw) or 1, most)]
-        message_seq, self._message_seq = self._message_seq, self._message_seq + 1
-        self._numbered = fragments.hashed(raw, message_seq)
-        most -= fragments.HEADER_BYTES
-        pieces = cut(raw, message_seq, min(most, out.record_limit or most))
-        return out.fragments_with(pieces) if out.fragments_with else pieces
+            return self._blocking[0].keys
+        return keys
 
 
 class DatagramEndpoint(Endpoint):
@@ -128,8 +81,9 @@ class DatagramEndpoint(Endpoint):
         mtu: int,
     ) -> None:
         super().__init__(side, conversation, steps, values, tolerance, faults)
-        self.sender = DatagramSender(side, conversation, values, self._sent, mtu)
-        self.writer, self.receiver = self.sender.datagrams, Receiver(conversation, peer_of(side))
+        self.writer = DatagramWriter(values.with_nonce_and_padding, Epochs(conversation, side), mtu)
+        self.sender = DatagramSender(side, conversation, self.writer, faults, self._sent)
+        self.receiver = Receiver(conversation, peer_of(side))
         self.last_drop: str | None = None  # why the last record that was dropped was
         self._received_bytes = 0
         self._hello_number = Number(0, 0)  # of the record that started the last ClientHello

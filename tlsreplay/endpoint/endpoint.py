@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from tlsreplay.endpoint.obsolete import obsolete_choice
-from tlsreplay.endpoint.plugs import FatalAlert, FaultInjector, Outgoing, State, StepSource, Values
+from tlsreplay.endpoint.outgoing import FaultInjector, Outgoing
+from tlsreplay.endpoint.plugs import FatalAlert, State, StepSource, Values
 from tlsreplay.endpoint.prelude import Prelude
 from tlsreplay.endpoint.script import InnerStep, Step, Tolerance
 from tlsreplay.endpoint.sender import MissingSecret, Sender
@@ -23,6 +24,7 @@ from tlsreplay.protocol.rules.catalogue import Rule
 from tlsreplay.sides import Side, peer_of
 from tlsreplay.transport.events import Event
 from tlsreplay.transport.stream.reader import StreamReader
+from tlsreplay.transport.stream.writer import StreamWriter
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 
@@ -46,7 +48,8 @@ class Endpoint:
         self.tolerance, self.faults = tolerance, faults or FaultInjector()
         self.prelude = Prelude(side, prelude)
         self.reader = StreamReader(conversation, peer_of(side))
-        self.sender = Sender(side, conversation, values, self._sent)
+        self._stream = StreamWriter(values.with_nonce_and_padding)
+        self.sender = Sender(side, conversation, self._stream, self.faults, self._sent)
         self.failure: str | None = None  # why we broke off, if we did
         self.excused: dict[Rule, str] = {}  # what the peer broke just as the recording does
         self.on_sent: list[Callable[[m.Message], None]] = []
@@ -78,7 +81,8 @@ class Endpoint:
                     self._receive(event)
             while not self._stop_state and (step := self._next_step()):
                 self._send(step)
-        return answer + self.sender.writer.take()
+        self.faults.end_of_flight(self.sender)
+        return answer + self._stream.take()
 
     @contextmanager
     def _refusing_on_error(self) -> Iterator[None]:
@@ -148,22 +152,25 @@ class Endpoint:
             raise Interrupted
         self.conversation.prepare(self.side, step.message)
         message = self._with_proof(self._with_renegotiation_info(step.message, step), step)
-        out = Outgoing(self.conversation, step, message, self.steps, self.values)
-        self.faults.before_signing(out)
+        out = self._outgoing(step, message)
+        edited, order = out.before_signing(), out.order()
         if step.inner and isinstance(message, m.ClientHello):
-            self._edit_inner_hello(out, message, step.inner)
+            edited = self._with_edited_inner_hello(message, edited, step.inner)
         try:
             self.sender.send_before(out)
-            if not step.inner and (out.message != message or out.before):
-                out.message = self._repaired(message, out.message, step)
-            self.faults.after_signing(out)
-            for event in self.sender.send(out, message):
+            if not step.inner and (edited != message or order.before):
+                edited = self._repaired(message, edited, step)
+            for event in self.sender.send(out, out.after_signing(edited)):
                 self._enforce_rules(event)
         except MissingSecret as reason:
             self.failure, self._stop_state = self.failure or str(reason), "waiting"
-        self._stop_state = self._stop_state or out.stop_state
+        self._stop_state = self._stop_state or order.stop_state
         if self.conversation.unsupported and self.tolerance.faulty_side and not step.breaks_rule:
             self._stop_state = self._stop_state or "waiting"
+
+    def _outgoing(self, step: Step, message: m.Message) -> Outgoing:
+        out = Outgoing(self.conversation, step, message, self.steps, self.values)
+        return replace(out, transforms=self.faults.transforms_for(out))
 
     def _repaired(self, original: m.Message, edited: m.Message, step: Step) -> m.Message:
         """The edited message with all else valid. A proof that was itself edited stays so."""
@@ -171,21 +178,23 @@ class Endpoint:
         edited = self.values.with_dependent_values(original, edited)
         return edited if keeps_proof else self._with_proof(edited, step)
 
-    def _edit_inner_hello(self, out: Outgoing, outer: m.ClientHello, plan: InnerStep) -> None:
+    def _with_edited_inner_hello(
+        self, outer: m.ClientHello, edited: m.Message, plan: InnerStep
+    ) -> m.Message:
         """Let the faults change the inner hello and then its encoding, and seal it again."""
-        edited = out.message
         if not isinstance(edited, m.ClientHello) or _payload(edited) != _payload(outer):
-            return  # a fault has replaced the payload
-        inner, encoded = self._inner_hello(outer, plan)
-        part = replace(out, message=inner, encode_with=None)
-        self.faults.before_signing(part)
-        if (edited, part.message) != (outer, inner):  # the two may no longer share extensions
-            part.message = self._repaired(inner, part.message, Step(self.side, m.ClientHello))
-            encoded = m.EncodedClientHelloInner.of(part.message).replace(zeros=encoded.zeros)
-        part.message = encoded
-        self.faults.before_signing(part)
-        raw = part.encode_with(part.message.encode()) if part.encode_with else part.message.encode()
-        out.message = ech_keys.sealed(self.conversation.handshake, plan.secret, edited, raw[4:])
+            return edited  # a fault has replaced the payload
+        step, (inner, encoded) = Step(self.side, m.ClientHello), self._inner_hello(outer, plan)
+        first = self._outgoing(step, inner)
+        if (edited, changed := first.before_signing()) != (outer, inner):
+            changed = self._repaired(inner, changed, step)  # they may no longer share extensions
+            encoded = m.EncodedClientHelloInner.of(changed).replace(zeros=encoded.zeros)
+        second = self._outgoing(step, encoded)
+        both = replace(second, transforms=first.transforms + second.transforms)
+        raw = both.encode(second.before_signing())
+        self.faults.sending(first, self.sender)
+        self.faults.sending(second, self.sender)
+        return ech_keys.sealed(self.conversation.handshake, plan.secret, edited, raw[4:])
 
     def _inner_hello(
         self, outer: m.ClientHello, plan: InnerStep
@@ -219,7 +228,7 @@ class Endpoint:
             return ech_keys.with_signal(message, signal) if signal else message
         if isinstance(message, m.Finished):
             if keys := conversation.sending_keys(self.side, message):
-                self.sender.sealer(keys)  # settles which candidate is the secret
+                self.sender.writer.sealer(keys)  # settles which candidate is the secret
             return m.Finished(conversation.schedule.verify_data(self.side) or b"")
         if isinstance(message, Signed) and message.signature is not None:
             return self.values.sign(message)

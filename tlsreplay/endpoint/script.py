@@ -17,7 +17,7 @@ from tlsreplay.protocol.rules.catalogue import RULES, Rule
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import SERVER, Side
 from tlsreplay.transport.events import Unread
-from tlsreplay.transport.stream.writer import RecordBoundary
+from tlsreplay.transport.sealable import RecordBoundary
 from tlsreplay.wire import ech
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m

@@ -1,23 +1,22 @@
 """Putting one side's outgoing messages into records, and then through the rules."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from tlsreplay.endpoint.plugs import Inserted, Outgoing, Values
+from tlsreplay.endpoint.outgoing import FaultInjector, Inserted, Outgoing
 from tlsreplay.endpoint.script import BrokenRecord, SkippedEarlyData, Step, kind_of
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event, deliver
-from tlsreplay.transport.protection import Protection
-from tlsreplay.transport.stream.writer import RecordBoundary, StreamWriter
+from tlsreplay.transport.sealable import RecordBoundary, Sealable, Writer
+from tlsreplay.transport.stream.records import LARGEST_CONTENT
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
 from tlsreplay.wire.registry import CONTENT_TYPES, HANDSHAKE, MAX_PLAINTEXT, SSL2, TLS10, TLS12
 
 _CHANGE_KEYS = (m.ChangeCipherSpec, m.Finished, m.KeyUpdate, m.EndOfEarlyData)
-_LARGEST_RECORD = 0xFE00  # of content whose protected length still fits a header
-_WHOLE = (RecordBoundary(),)
 
 
 class MissingSecret(Exception):
@@ -29,32 +28,51 @@ class Sender:
         self,
         side: Side,
         conversation: Conversation,
-        values: Values,
+        writer: Writer,
+        faults: FaultInjector,
         sent: Callable[[m.Message], None],
     ) -> None:
-        self.side, self.conversation, self._sent = side, conversation, sent
-        self.writer = StreamWriter(values.with_nonce_and_padding)
-        self._delayed: list[Inserted] = []
-        self._sent_ahead = 0  # bytes of the next handshake message
+        self.side, self.conversation, self.writer = side, conversation, writer
+        self._faults, self._sent = faults, sent
+        self._delayed: list[tuple[Outgoing, m.Message]] = []
 
     def send_before(self, out: Outgoing) -> None:
         """Send what a fault inserts before a message, whose proof then has to cover that."""
-        for extra in out.before:
-            self._insert(extra, out)
+        self._faults.sending(out, self)
+        self._insert(out.order().before, out)
 
-    def send(self, out: Outgoing, original: m.Message) -> Iterator[Event]:
-        """Yields what the rules say of each copy. `original` is the message before any fault."""
-        delayed, self._delayed = self._delayed, []
-        if out.dropped or out.delayed:
-            self._drop(out.message)
-            self._delayed = [*delayed, Inserted(out.message)] if out.delayed else delayed
-            return
-        for _ in range(out.copies):
-            raw, epoch = self._write(out)
-            if event := self._accept(out, original, raw, epoch):
-                yield event
-        for extra in (*delayed, *out.after):
-            self._insert(extra, out)
+    def send(self, out: Outgoing, message: m.Message) -> Iterator[Event]:
+        """Yields what the rules say of each copy. `message` has been through its own stages."""
+        order = out.order()
+        if order.dropped or order.delayed:
+            self._drop(message)
+        else:
+            for _ in range(order.copies):
+                if event := self._accept(out, message, *self._write(out, message)):
+                    yield event
+            delayed, self._delayed = self._delayed, []
+            for late, held in delayed:
+                self._faults.sending(late, self)
+                self._send_misplaced(late, held)
+        if order.delayed:
+            self._delayed.append((replace(out, step=self._plain(message), is_late=True), message))
+        else:
+            self._insert(order.after, out)
+
+    def preview(self, out: Outgoing) -> list[Sealable]:
+        """What would be written for a message, except that nothing is signed again."""
+        order, message = out.order(), out.after_signing(out.before_signing())
+        own = [self._sealable(out, message)] * order.copies if order.is_sent else []
+        if own and order.within:
+            first, rest = _after_first_byte(own[0])
+            own = [first, *self._previews(order.within, out), rest] * order.copies
+        after = () if order.delayed else order.after
+        written = *self._previews(order.before, out), *own, *self._previews(after, out)
+        return [each for each in written if not each.keys or self.writer.sealer(each.keys)]
+
+    def _previews(self, extras: tuple[Inserted, ...], beside: Outgoing) -> Iterator[Sealable]:
+        outs = (self._outgoing(extra, beside) for extra in extras)
+        return (self._sealable(out, out.message) for out in outs)
 
     def _drop(self, message: m.Message) -> None:
         """Go on as if it had been sent, but keep it out of the hash, and change no keys for it."""
@@ -64,118 +82,106 @@ class Sender:
         elif isinstance(message, m.HandshakeMessage) and not is_request:
             self.conversation.accept(self.side, message, b"")
 
-    def _insert(self, extra: Inserted, beside: Outgoing) -> None:
+    def _plain(self, message: m.Message) -> Step:
+        return Step(self.side, type(message), message)
+
+    def _outgoing(self, extra: Inserted, beside: Outgoing) -> Outgoing:
+        message = extra.message or _RecordContent(extra.data)
+        step = self._plain(message)
+        step = step if extra.message else step._replace(content_type=extra.content_type)
+        return Outgoing(self.conversation, step, message, beside.source, beside.values)
+
+    def _insert(self, extras: tuple[Inserted, ...], beside: Outgoing) -> None:
+        for extra in extras:
+            out = self._outgoing(extra, beside)
+            self._send_misplaced(out, out.message)
+
+    def _send_misplaced(self, out: Outgoing, message: m.Message) -> None:
         """What is out of place is hashed, but has no other effect: as if the peer skipped it."""
-        conversation, message = self.conversation, extra.message or m.Unreadable(extra.data)
-        step = Step(self.side, type(message), message)
-        out = Outgoing(conversation, step, message, beside.source, beside.values)
-        if not extra.message:
-            out.content_type, out.one_record = extra.content_type, True
-        raw, epoch = self._write(out)
-        if extra.message and conversation.admits(self.side, kind_of(message)):
-            self._accept(out, message, raw, epoch)
-        elif HANDSHAKE in (message.content_type, extra.content_type):
-            conversation.hash_misplaced(self.side, type(message), self._hashed(raw))
+        sealable, hashed = self._write(out, message)
+        is_message = not isinstance(message, _RecordContent)
+        if is_message and self.conversation.admits(self.side, kind_of(message)):
+            self._accept(out, message, sealable, hashed)
+        elif _content_type(out, message) == HANDSHAKE:
+            self.conversation.hash_misplaced(self.side, type(message), hashed)
+        self._insert(out.order().after, out)
 
-    def _write(self, out: Outgoing) -> tuple[bytes, Epoch]:
-        """Returns the message's encoding, and the epoch that it was sent in."""
-        message, keys = out.message, self._keys_for(out)
-        raw = out.encode_with(message.encode()) if out.encode_with else message.encode()
-        if keys and not self.sealer(keys):
-            if not isinstance(message, m.Alert):
-                raise MissingSecret(keys.secret.missing.text)
-            keys = None
-        self._put(out, raw, keys)
-        return raw, keys.epoch if keys else Epoch.PLAINTEXT
+    def _write(self, out: Outgoing, message: m.Message) -> tuple[Sealable, Hashed]:
+        """Returns what was written, and what stands for it in the hash."""
+        sealable = self._sealable(out, message)
+        if sealable.keys and not self.writer.sealer(sealable.keys):
+            raise MissingSecret(sealable.keys.secret.missing.text)
+        if not (within := out.order().within):
+            return sealable, self.writer.write(sealable)
+        first, rest = _after_first_byte(sealable)
+        self.writer.write(first)
+        self._insert(within, out)
+        self.writer.write(rest)
+        return sealable, sealable.data
 
-    def sealer(self, keys: TrafficKeys) -> Protection | None:
-        return self.writer.ciphers[keys].sealer()
-
-    def _hashed(self, raw: bytes) -> Hashed:
-        """What stands in the hash for the message that was written last."""
-        return raw
-
-    def _put(self, out: Outgoing, raw: bytes, keys: TrafficKeys | None) -> None:
-        message = out.message
+    def _sealable(self, out: Outgoing, message: m.Message) -> Sealable:
+        data, step = out.encode(message), _step(out, message)
         if isinstance(message, BrokenRecord):
-            self.writer.write_raw(raw)
-            return
-        protection, epoch = (self.sealer(keys), keys.epoch) if keys else (None, Epoch.PLAINTEXT)
-        content_type, boundaries, data = self._content_type(out), out.step.boundaries, raw
-        if out.seal_with and protection:
-            protection, boundaries = out.seal_with(protection), _WHOLE
-        if content_type == HANDSHAKE and not isinstance(message, m.Unreadable):
-            data, self._sent_ahead = raw[self._sent_ahead :] + out.next_byte, len(out.next_byte)
-        if out.content_type is not None:
-            content_type = out.content_type
-        version = (
-            self._record_version(message) if out.record_version is None else out.record_version
+            return Sealable(None, data)
+        keys = self._keys_for(step, message)
+        return out.framing(
+            Sealable(
+                _content_type(out, message),
+                data,
+                keys,
+                self._record_version(message),
+                self._record_limit(step, message, keys),
+                message.content_type == HANDSHAKE,
+                step.boundaries,
+            )
         )
-        limit = self._record_limit(out, epoch)
-        shape = protection, version, min(limit, out.record_limit or limit)
-        if out.within:
-            self.writer.write(content_type, data[:1], _WHOLE, *shape)
-            for extra in out.within:
-                self._insert(extra, out)
-            data, boundaries = data[1:], _WHOLE
-        self.writer.write(content_type, data, () if out.shares_record else boundaries, *shape)
 
-    def _accept(self, out: Outgoing, original: m.Message, raw: bytes, epoch: Epoch) -> Event | None:
-        conversation, message, content_type = (
+    def _accept(
+        self, out: Outgoing, message: m.Message, written: Sealable, hashed: Hashed
+    ) -> Event | None:
+        conversation, content_type, raw = (
             self.conversation,
-            out.message,
-            self._content_type(out),
+            _content_type(out, message),
+            written.data,
         )
+        epoch = written.keys.epoch if written.keys else Epoch.PLAINTEXT
         if isinstance(message, BrokenRecord | SkippedEarlyData):
             return None
         if content_type not in CONTENT_TYPES.names or not (raw or message.content_type):
             return None  # the record holds no message
         self._sent(message)
-        if isinstance(message, m.SSLv2ClientHello) or out.step.content_type == SSL2:
+        if isinstance(message, m.SSLv2ClientHello) or _step(out, message).content_type == SSL2:
             return deliver(conversation, self.side, SSL2, raw, epoch)
-        hashed = self._hashed(raw)
-        if out.mislabelled:
+        if out.before_encoding(message) != message:
             conversation.accept(self.side, message, hashed, epoch)
             return None
-        if message is not original or out.encode_with:
+        if out.transforms and raw != out.message.encode():
             try:
                 m.decode(content_type, raw, conversation.handshake.context)
             except DecodeError:  # go on as a peer would that read what was meant
-                conversation.accept(self.side, original, hashed, epoch)
+                conversation.accept(self.side, out.message, hashed, epoch)
                 return None
         return deliver(conversation, self.side, content_type, raw, epoch, hashed)
 
-    @staticmethod
-    def _content_type(out: Outgoing) -> int:
-        recorded = out.step.content_type
-        return (
-            out.message.content_type
-            if recorded is None
-            else HANDSHAKE
-            if recorded == SSL2
-            else recorded
-        )
-
-    def _keys_for(self, out: Outgoing) -> TrafficKeys | None:
-        """The current keys, unless a fault or the recording has this message in the clear."""
-        step = out.step
+    def _keys_for(self, step: Step, message: m.Message) -> TrafficKeys | None:
+        """The current keys, unless the recording has this message in the clear."""
         kept_clear = step.epoch is Epoch.PLAINTEXT and (
             step.kind is m.Alert or step.is_illegal_as_a_whole
         )
-        if out.in_clear or kept_clear or isinstance(out.message, BrokenRecord | SkippedEarlyData):
+        if kept_clear or isinstance(message, SkippedEarlyData):
             return None
-        return self.conversation.sending_keys(self.side, out.message)
+        keys = self.conversation.sending_keys(self.side, message)
+        is_unprotectable = isinstance(message, m.Alert) and keys and not self.writer.sealer(keys)
+        return None if is_unprotectable else keys
 
-    def _record_limit(self, out: Outgoing, epoch: Epoch) -> int:
-        if out.one_record or out.step.breaks_rule or isinstance(out.message, SkippedEarlyData):
-            limit = _LARGEST_RECORD  # its records are as given, right or wrong
-        elif epoch is Epoch.EARLY:
-            limit = MAX_PLAINTEXT
-        else:
-            limit = self.conversation.handshake.record_limit(
-                self.side, epoch is not Epoch.PLAINTEXT
-            )
-        return limit
+    def _record_limit(self, step: Step, message: m.Message, keys: TrafficKeys | None) -> int | None:
+        if isinstance(message, _RecordContent):
+            return None
+        if step.breaks_rule or isinstance(message, SkippedEarlyData):
+            return LARGEST_CONTENT  # its records are as given, right or wrong
+        if keys and keys.epoch is Epoch.EARLY:
+            return MAX_PLAINTEXT
+        return self.conversation.handshake.record_limit(self.side, keys is not None)
 
     def _record_version(self, message: m.Message) -> int:
         h = self.conversation.handshake
@@ -186,3 +192,26 @@ class Sender:
         if isinstance(message, m.ClientHello):
             return min(message.version, TLS10)  # RFC 8446 §5.1
         return min(h.client_hello.version, TLS12) if h.messages else TLS10
+
+
+class _RecordContent(m.Unreadable):
+    """All that one inserted record holds."""
+
+
+def _step(out: Outgoing, message: m.Message) -> Step:
+    """What was recorded of a message does not hold for an alert that takes its place."""
+    is_replaced = message.content_type != out.message.content_type
+    return Step(out.side, type(message)) if is_replaced else out.step
+
+
+def _content_type(out: Outgoing, message: m.Message) -> int:
+    recorded = _step(out, message).content_type
+    if recorded is None:
+        return message.content_type
+    return HANDSHAKE if recorded == SSL2 and not isinstance(message, _RecordContent) else recorded
+
+
+def _after_first_byte(message: Sealable) -> tuple[Sealable, Sealable]:
+    whole = message._replace(boundaries=(RecordBoundary(),))
+    first = whole._replace(data=message.data[:1], shares_record=False, next_byte=b"")
+    return first, whole._replace(data=message.data[1:])

@@ -24,6 +24,7 @@ class Plaintext(NamedTuple):
     padding: bytes = b""  # CBC padding with its length byte, or TLS 1.3's zeros
     compressed: bytes = b""  # `data` as it was sealed, where records are compressed
     inflate_problem: Problem | None = None  # why `compressed` gave no `data`
+    mac: bytes = b""  # to be encrypted with the content, in place of the right one
 
 
 class Protection:
@@ -80,7 +81,8 @@ class _WithMac(Protection):
         return digest(name, key + outer + digest(name, key + inner + content))
 
     def with_mac(self, plain: Plaintext, data: bytes) -> bytes:
-        return data + self.mac(self.next_sequence(), plain.content_type, plain.version, data)
+        right = self.mac(self.next_sequence(), plain.content_type, plain.version, data)
+        return data + (plain.mac or right)
 
     def without_mac(self, sequence: bytes, record: Record, body: bytes) -> bytes | None:
         data, mac = body[: -self.mac_size], body[-self.mac_size :]

@@ -41,7 +41,25 @@ class FieldPath(NamedTuple):
 
     def changed(self, message: Struct, change: Change) -> Any:
         """The message with `change` applied to the field's value. Raises Absent."""
-        return _changed(message, self.names, change)
+
+        def of_its_type(old: Any) -> Any:
+            if isinstance(old, bytes) and not isinstance(self.wire, Opaque):
+                raise Absent  # the extension was replaced by its bytes
+            return change(old)
+
+        return _changed(message, self.names, of_its_type)
+
+    def with_body(self, message: Struct, change: Callable[[bytes], bytes]) -> Any:
+        """The same for the bytes of a whole extension, which is then sent as those."""
+
+        def changed(extensions: tuple[ext.Extension, ...]) -> tuple[ext.Extension, ...]:
+            for index, old in enumerate(extensions):
+                if old.name == self.names[-1]:
+                    new = ext.Extension(old.type, change(old.wire.write(old.value)))
+                    return (*extensions[:index], new, *extensions[index + 1 :])
+            raise Absent
+
+        return _changed(message, self.names[:-1], changed)
 
 
 class RawBody(NamedTuple):
@@ -134,7 +152,7 @@ def _changed(value: Any, names: tuple[str, ...], change: Change) -> Any:
         return change(value)
     name, rest = names[0], names[1:]
     if isinstance(value, Struct):
-        return value.replace(**{name: _changed(getattr(value, name), rest, change)})
+        return value.replace(**{name: _changed(getattr(value, name, None), rest, change)})
     if not isinstance(value, tuple):
         raise Absent  # the extension was replaced by its bytes
     keys = [
@@ -151,12 +169,7 @@ def _changed(value: Any, names: tuple[str, ...], change: Change) -> Any:
             raise Absent from None
         item = item._replace(value=item.wire.inner.write(_changed(held, rest, change)))
     elif isinstance(item, ext.Extension):
-        new = _changed(item.value, rest, change)
-        item = (
-            ext.Extension(item.type, new.data)
-            if isinstance(new, RawBody)
-            else item._replace(value=new)
-        )
+        item = item._replace(value=_changed(item.value, rest, change))
     else:
         item = _changed(item, rest, change)
     return (*value[:index], item, *value[index + 1 :])

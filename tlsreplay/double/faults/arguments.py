@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tlsreplay.double.faults.computed import COMPUTED
-from tlsreplay.endpoint.plugs import Inserted
+from tlsreplay.endpoint.outgoing import Inserted
 from tlsreplay.endpoint.script import BrokenRecord
 from tlsreplay.errors import UsageError
 from tlsreplay.names import one_of

@@ -1,10 +1,12 @@
 """`break:RULE`, which stands for the faults and options of one of that rule's scenarios."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from tlsreplay.analysis.policy import rule_named
-from tlsreplay.double.faults.table import Fault, numbered, parse_fault
+from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.faults.table import numbered, parse_fault
 from tlsreplay.double.options import Hook, flag
 from tlsreplay.double.scenarios import Scenario, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
@@ -61,14 +63,14 @@ def scenario_for(
 
 def faults_of(side: Side, setup: Iterable[str], tested: Iterable[str]) -> list[Fault]:
     """Those that only prepare for a scenario, and those that are under test."""
-    faults = [parse_fault(spec, side)._replace(is_setup=True) for spec in setup]
+    faults = [replace(parse_fault(spec, side), is_setup=True) for spec in setup]
     return faults + [parse_fault(spec, side) for spec in tested]
 
 
 def _under_one_name(scenario: Scenario, spec: str) -> list[Fault]:
     nth = numbered(spec, "@")[1]
     faults = faults_of(scenario.side, scenario.setup.faults, scenario.faults)
-    return [each._replace(spec=spec, nth_connection=nth or each.nth_connection) for each in faults]
+    return [replace(each, spec=spec, nth_connection=nth or each.nth_connection) for each in faults]
 
 
 def resolved(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tlsreplay.crypto import groups
 from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.crypto.suites import suite_of, usable_suites
-from tlsreplay.double.faults.kinds import flipped
+from tlsreplay.double.faults.fault import flipped
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import extensions as ext
@@ -23,6 +23,10 @@ from tlsreplay.wire.registry import (
     VERSIONS,
     DtlsVersion,
 )
+
+# Most peers offer every scheme that a key has in TLS 1.3. A signature under this code, which is for
+# private use, is made with the scheme that it replaces, so a peer that ignores the field goes on.
+_PRIVATE_SCHEME = 0xFE42
 
 
 class Computed(NamedTuple):
@@ -44,7 +48,7 @@ def _unoffered(h: Handshake, side: Side, message: m.Message, path: FieldPath, ol
             g for g in GROUPS.names if groups.is_supported(g) and groups.fits_version(g, tls13)
         ]
     elif registry is SIGNATURE_SCHEMES:
-        offered, choices = h.offered_schemes(side), _schemes_for(h, side)
+        offered, choices = h.offered_schemes(side), [*_schemes_for(h, side), _PRIVATE_SCHEME]
     else:
         offered = hello.versions
         choices = [DtlsVersion(TLS11)] if h.is_dtls else [TLS11, TLS10, SSL3]
@@ -132,8 +136,6 @@ def _unoffered_prime(
 
 def _first_byte(h: Handshake, side: Side, message: m.Message, path: FieldPath, old: bytes) -> bytes:
     """With a bit flipped in the first byte, where `flip` and `corrupt` change a later one."""
-    if not old:
-        raise Absent
     return flipped(old, 0)
 
 

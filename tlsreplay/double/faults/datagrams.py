@@ -1,67 +1,109 @@
 """Faults of DTLS. The first four are what any network does, and touch no retransmission."""
 
-from tlsreplay.double.faults.kinds import Stage, fault, flipped
-from tlsreplay.endpoint.plugs import Outgoing
-from tlsreplay.wire.registry import HANDSHAKE
-
-ONLY_DTLS = ("lose", "lose-flight", "duplicate", "reorder", "alter-copy", "shift", "reuse-number")
-ONLY_TLS = ("interleave", "reset", "span-keys")
-
-
-@fault("lose:MESSAGE", Stage.RECORDS)
-def lose(out: Outgoing) -> bool:
-    out.networks.append(lambda flight, own: [record for record in flight if record not in own])
-    return True
+from tlsreplay.double.faults.fault import ONLY_DTLS, Fault, flipped
+from tlsreplay.double.faults.records import in_fragments
+from tlsreplay.endpoint.outgoing import Outgoing
+from tlsreplay.transport.dtls.fragments import HEADER_BYTES, TLS_HEADER_BYTES
+from tlsreplay.transport.sealable import Content, Sealable
+from tlsreplay.wire.registry import CHANGE_CIPHER_SPEC, HANDSHAKE
 
 
-@fault("lose-flight:MESSAGE", Stage.RECORDS)
-def lose_flight(out: Outgoing) -> bool:
-    out.networks.append(lambda flight, own: [])
-    return True
+class OfTheNetwork(Fault):
+    transports = ONLY_DTLS
+
+    def arriving(self, flight: list[bytes], own: list[bytes]) -> list[bytes]:
+        """Of all the records that are sent at once, among which are the message's own."""
+        raise NotImplementedError
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        return message._replace(networks=(*message.networks, self.arriving))
 
 
-@fault("duplicate:MESSAGE", Stage.RECORDS)
-def duplicate(out: Outgoing) -> bool:
-    def twice(flight: list[bytes], own: list[bytes]) -> list[bytes]:
-        return [copy for record in flight for copy in ([record] * 2 if record in own else [record])]
+class Lose(OfTheNetwork):
+    syntax = "lose:MESSAGE"
 
-    out.networks.append(twice)
-    return True
+    def arriving(self, flight: list[bytes], own: list[bytes]) -> list[bytes]:
+        return [record for record in flight if record not in own]
 
 
-@fault("reorder:MESSAGE", Stage.RECORDS)
-def reorder(out: Outgoing) -> bool:
+class LoseFlight(OfTheNetwork):
+    syntax = "lose-flight:MESSAGE"
+
+    def arriving(self, flight: list[bytes], own: list[bytes]) -> list[bytes]:
+        return []
+
+
+class Duplicate(OfTheNetwork):
+    syntax = "duplicate:MESSAGE"
+
+    def arriving(self, flight: list[bytes], own: list[bytes]) -> list[bytes]:
+        return [record for record in flight for _ in range(2 if record in own else 1)]
+
+
+class Reorder(OfTheNetwork):
     """Its flight arrives backwards. The message is cut in two, in case it is all of that."""
-    half = max(1, (len(out.message.write()) + 1) // 2)
-    if out.message.content_type == HANDSHAKE:
-        out.record_limit = min(half, out.record_limit or half)
-    out.networks.append(lambda flight, own: flight[::-1])
-    return True
+
+    syntax = "reorder:MESSAGE"
+
+    def arriving(self, flight: list[bytes], own: list[bytes]) -> list[bytes]:
+        return flight[::-1]
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        half = max(1, (len(message.data) - TLS_HEADER_BYTES + 1) // 2)
+        return super().framing(
+            out, in_fragments(message, half) if message.is_handshake else message
+        )
+
+    def counts_as_applied(self, out: Outgoing) -> bool:
+        """These are never alone in their flight, or are cut in two."""
+        return out.message.content_type in (HANDSHAKE, CHANGE_CIPHER_SPEC)
 
 
-@fault("alter-copy:MESSAGE", Stage.RECORDS, "no {} was sent as a handshake message with a body")
-def alter_copy(out: Outgoing) -> bool:
+class OfFragments(Fault):
+    unapplied = "no {} was sent as a handshake message"
+    transports = ONLY_DTLS
+
+    def changed(self, fragments: list[Content]) -> list[Content]:
+        raise NotImplementedError
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        contents = (*message.contents, self.changed)
+        return message._replace(contents=contents) if message.is_handshake else message
+
+
+class AlterCopy(OfFragments):
     """Each fragment is followed by a copy that differs in its last byte."""
-    if out.message.content_type != HANDSHAKE or not out.message.write():
-        return False
-    out.fragments_with = lambda pieces: [copy for each in pieces for copy in (each, flipped(each))]
-    return True
+
+    syntax = "alter-copy:MESSAGE"
+    unapplied = "no {} was sent as a handshake message with a body"
+
+    def changed(self, fragments: list[Content]) -> list[Content]:
+        if len(fragments[0].data) == HEADER_BYTES:
+            return fragments
+        return [copy for each in fragments for copy in (each, Content(flipped(each.data)))]
 
 
-@fault("shift:MESSAGE", Stage.RECORDS, "no {} was sent as a handshake message")
-def shift(out: Outgoing) -> bool:
+class Shift(OfFragments):
     """The last fragment's offset is one too large, so that it ends beyond its message."""
 
-    def shifted(pieces: list[bytes]) -> list[bytes]:
-        *others, last = pieces
-        return [*others, last[:6] + (int.from_bytes(last[6:9]) + 1).to_bytes(3) + last[9:]]
+    syntax = "shift:MESSAGE"
 
-    out.fragments_with = shifted
-    return out.message.content_type == HANDSHAKE
+    def changed(self, fragments: list[Content]) -> list[Content]:
+        *others, (last, reuses_number) = fragments
+        offset = int.from_bytes(last[6:9]) + 1
+        return [*others, Content(last[:6] + offset.to_bytes(3) + last[9:], reuses_number)]
 
 
-@fault("reuse-number:MESSAGE", Stage.RECORDS)
-def reuse_number(out: Outgoing) -> bool:
+class ReuseNumber(Fault):
     """Its last record is followed by one with the same number and another last byte."""
-    out.twin_with = flipped
-    return bool(out.message.encode())
+
+    syntax = "reuse-number:MESSAGE"
+    transports = ONLY_DTLS
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        def with_twin(contents: list[Content]) -> list[Content]:
+            return [*contents, Content(flipped(contents[-1].data), reuses_number=True)]
+
+        return (
+            message._replace(contents=(*message.contents, with_twin)) if message.data else message
+        )

@@ -1,172 +1,197 @@
 """Faults that change the records that carry a message."""
 
-from collections.abc import Callable
-from functools import partial
+from copy import copy
 
-from tlsreplay.double.faults.kinds import Stage, fault, flipped
-from tlsreplay.endpoint.plugs import Outgoing
+from tlsreplay.double.faults.fault import ONLY_TLS, WITH_RECORDS, Fault, Rank, flipped
+from tlsreplay.endpoint.outgoing import Outgoing
 from tlsreplay.protocol.keys.secrets import TrafficKeys
 from tlsreplay.transport.protection import Block, Plaintext, Protection
-from tlsreplay.transport.stream.records import Record
-from tlsreplay.wire import messages as m
-from tlsreplay.wire import registry
+from tlsreplay.transport.sealable import RecordBoundary, RecordTransform, Sealable
+from tlsreplay.wire.registry import APPLICATION_DATA, HANDSHAKE, TLS10
 
 _NOT_ENCRYPTED = "no {} was sent encrypted"
 
 
-def _keys(out: Outgoing) -> TrafficKeys | None:
-    return out.conversation.sending_keys(out.side, out.message)
+class Framing(Fault):
+    transports = WITH_RECORDS
 
 
-def _mode(out: Outgoing) -> str | None:
-    """The mode of the cipher that will protect the message before TLS 1.3."""
-    keys = _keys(out)
-    return keys.suite.bulk.mode if keys and keys.expand and keys.suite and keys.suite.bulk else None
+def in_fragments(message: Sealable, size: int) -> Sealable:
+    return message._replace(fragment_size=min(size, message.fragment_size or size))
 
 
-@fault("fragment:BYTES", Stage.RECORDS, "nothing was sent")
-def fragment(out: Outgoing, size: int) -> bool:
-    content_type = out.step.content_type or out.message.content_type
-    if content_type not in (registry.HANDSHAKE, registry.APPLICATION_DATA):
-        return False
-    out.record_limit = min(size, out.record_limit or size)
-    return True
+class Split(Framing):
+    syntax = "split:MESSAGE:BYTES"
+    unapplied = "no {} longer than that was sent"
+    size: int
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        return in_fragments(message, self.size)
 
 
-@fault("split:MESSAGE:BYTES", Stage.RECORDS)
-def split(out: Outgoing, size: int) -> bool:
-    out.record_limit = size
-    return len(out.message.encode()) > size
+class Fragment(Split):
+    syntax = "fragment:BYTES"
+    unapplied = "nothing longer than that was sent"
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        may_be_split = message.is_handshake or message.content_type in (HANDSHAKE, APPLICATION_DATA)
+        return in_fragments(message, self.size) if may_be_split else message
 
 
-@fault("one-record:MESSAGE", Stage.RECORDS)
-def one_record(out: Outgoing) -> bool:
-    out.one_record = True
-    return True
+class OneRecord(Framing):
+    syntax = "one-record:MESSAGE"
+    unapplied = "no {} too long for one record was sent"
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        return message._replace(limit=None)
 
 
-@fault("coalesce:MESSAGE", Stage.RECORDS)
-def coalesce(out: Outgoing) -> bool:
-    out.shares_record = True
-    return True
+class Coalesce(Framing):
+    syntax = "coalesce:MESSAGE"
+    unapplied = "no {} was sent that could share a record with the next message"
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        return message._replace(shares_record=True)
 
 
-@fault("span-keys:MESSAGE:NEXT", Stage.RECORDS)
-def span_keys(out: Outgoing, msg_type: int) -> bool:
-    out.next_byte = bytes([msg_type])
-    return isinstance(out.message, m.HandshakeMessage)
+class SpanKeys(Framing):
+    syntax = "span-keys:MESSAGE:NEXT"
+    transports = ONLY_TLS
+    msg_type: int
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        return message._replace(next_byte=bytes([self.msg_type]))
 
 
-@fault("record-type:MESSAGE:TYPE", Stage.RECORDS)
-def record_type(out: Outgoing, content_type: int) -> bool:
-    out.content_type = content_type
-    return content_type != out.message.content_type
+class RecordType(Framing):
+    syntax = "record-type:MESSAGE:TYPE"
+    unapplied = "no {} was due in a record of another type"
+    content_type: int
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        return message._replace(content_type=self.content_type)
 
 
-@fault("record-version:MESSAGE:VERSION", Stage.RECORDS)
-def record_version(out: Outgoing, version: int) -> bool:
-    out.record_version = version
-    return True
+class RecordVersion(Framing):
+    syntax = "record-version:MESSAGE:VERSION"
+    unapplied = "no {} was due in a record of another version"
+    version: int
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        boundaries = tuple(each._replace(version=0) for each in message.boundaries)
+        return message._replace(version=self.version, boundaries=boundaries)
 
 
-@fault("in-clear:MESSAGE", Stage.RECORDS, _NOT_ENCRYPTED)
-def in_clear(out: Outgoing) -> bool:
-    out.in_clear = True
-    return _keys(out) is not None
+class InClear(Framing):
+    syntax = "in-clear:MESSAGE"
+    unapplied = _NOT_ENCRYPTED
+    rank = Rank.FIRST
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        return message._replace(keys=None)
 
 
-@fault("bad-mac:MESSAGE", Stage.SEND, _NOT_ENCRYPTED)
-def bad_mac(out: Outgoing) -> bool:
-    out.seal_with = _BadMac
-    return _keys(out) is not None
+def _mode(keys: TrafficKeys) -> str | None:
+    """That of the cipher before TLS 1.3."""
+    return keys.suite.bulk.mode if keys.expand and keys.suite and keys.suite.bulk else None
 
 
-@fault("flip-mac:MESSAGE", Stage.RECORDS, "no {} was sent with CBC")
-def flip_mac(out: Outgoing) -> bool:
-    """With CBC, `bad-mac` changes every byte of the MAC, which a short comparison notices too."""
-    if _mode(out) == "CBC":
-        out.seal_with = _FlippedMac
-    return _mode(out) == "CBC"
+class Sealing(Framing, RecordTransform):
+    """Changes each protected record of its message."""
+
+    unapplied = "no {} was sent with CBC"
+
+    def suits(self, keys: TrafficKeys) -> bool:
+        return _mode(keys) == "CBC"
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        if not message.keys or not self.suits(message.keys):
+            return message
+        return message._replace(records=(*message.records, self), boundaries=(RecordBoundary(),))
 
 
-@fault("pad:MESSAGE:BYTES", Stage.RECORDS, "no {} was sent in TLS 1.3 or with CBC")
-def pad(out: Outgoing, size: int) -> bool:
-    def padded(inner: Protection, plain: Plaintext) -> Plaintext:
-        if not isinstance(inner, Block):
-            return plain._replace(padding=bytes(size))
-        count = len(plain.padding)
-        count += min(size, 256 - count) // inner.block_size * inner.block_size
+class FlipMac(Sealing):
+    """The content and the padding stay right, and only the last bit of the MAC is wrong."""
+
+    syntax = "flip-mac:MESSAGE"
+
+    def wrong(self, block: Block, sequence: int, plain: Plaintext) -> bytes:
+        """The MAC for a record with this content."""
+        return flipped(plain.mac or _mac(block, sequence, plain))
+
+    def before_sealing(self, protection: Protection, plain: Plaintext) -> Plaintext:
+        # A flipped bit of CBC ciphertext would garble a whole block, and the padding with it.
+        if not isinstance(protection, Block) or protection.mac_outside:
+            return plain
+        return plain._replace(mac=self.wrong(protection, protection.sequence, plain))
+
+    def after_sealing(self, protection: Protection, plain: Plaintext, body: bytes) -> bytes:
+        if not isinstance(protection, Block):
+            return flipped(body)
+        if not protection.mac_outside:
+            return body
+        data, mac = body[: -protection.mac_size], body[-protection.mac_size :]
+        covered = plain._replace(data=data, mac=mac)
+        return data + self.wrong(protection, protection.sequence - 1, covered)
+
+
+class BadMac(FlipMac):
+    """With CBC it changes every byte of the MAC, which a short comparison notices too."""
+
+    syntax = "bad-mac:MESSAGE"
+    unapplied = _NOT_ENCRYPTED
+    rank = Rank.LAST
+
+    def suits(self, keys: TrafficKeys) -> bool:
+        return True
+
+    def wrong(self, block: Block, sequence: int, plain: Plaintext) -> bytes:
+        other = copy(block)
+        other.mac_key = flipped(block.mac_key)
+        return _mac(other, sequence, plain)
+
+
+def _mac(block: Block, sequence: int, plain: Plaintext) -> bytes:
+    return block.mac(sequence.to_bytes(8), plain.content_type, plain.version, plain.data)
+
+
+class Pad(Sealing):
+    syntax = "pad:MESSAGE:BYTES"
+    unapplied = "no {} was sent in TLS 1.3, or with CBC and room for another block"
+    size: int
+
+    def suits(self, keys: TrafficKeys) -> bool:
+        return _mode(keys) in (None, "CBC")
+
+    def before_sealing(self, protection: Protection, plain: Plaintext) -> Plaintext:
+        if not isinstance(protection, Block):
+            return plain._replace(padding=bytes(min(len(plain.padding) + self.size, 1 << 15)))
+        count, block = len(plain.padding), protection.block_size
+        count += min(self.size, 256 - count) // block * block
         return plain._replace(padding=bytes([count - 1]) * count)
 
-    is_tls13 = _keys(out) is not None and out.conversation.handshake.is_tls13
-    return (is_tls13 or _mode(out) == "CBC") and _choose(out, padded)
 
-
-@fault("bad-padding:MESSAGE", Stage.RECORDS, "no {} was sent with CBC")
-def bad_padding(out: Outgoing) -> bool:
+class BadPadding(Sealing):
     """Only the first byte is wrong, so the length and the MAC stay right."""
 
-    def spoilt(inner: Block, plain: Plaintext) -> Plaintext:
-        count = len(plain.padding) + inner.block_size
+    syntax = "bad-padding:MESSAGE"
+    rank = Rank.LAST
+
+    def before_sealing(self, protection: Protection, plain: Plaintext) -> Plaintext:
+        count = len(plain.padding)
+        if isinstance(protection, Block) and count + protection.block_size <= 256:
+            count += protection.block_size
         return plain._replace(padding=flipped(bytes([count - 1]) * count, 0))
 
-    return _mode(out) == "CBC" and _choose(out, spoilt)
 
-
-@fault("reuse-nonce:MESSAGE", Stage.RECORDS, "no {} was sent with an explicit nonce or IV")
-def reuse_nonce(out: Outgoing) -> bool:
+class ReuseNonce(Sealing):
     """Use zeros, which with an AEAD is the nonce of the Finished before."""
-    has_nonce = (
-        _mode(out) in ("GCM", "CCM", "CBC") and out.conversation.handshake.version > registry.TLS10
-    )
-    return has_nonce and _choose(
-        out, lambda inner, plain: plain._replace(nonce=bytes(inner.nonce_size))
-    )
 
+    syntax = "reuse-nonce:MESSAGE"
+    unapplied = "no {} was sent with an explicit nonce or IV other than zeros"
 
-def _choose(out: Outgoing, change: Callable[..., Plaintext]) -> bool:
-    out.seal_with = partial(_Changed, change=change)
-    return True
+    def suits(self, keys: TrafficKeys) -> bool:
+        return _mode(keys) in ("GCM", "CCM", "CBC") and keys.version > TLS10
 
-
-class _Changed(Protection):
-    """Seals as another protection does, but with a nonce or padding of the fault's."""
-
-    def __init__(self, inner: Protection, change: Callable[..., Plaintext] | None = None) -> None:
-        self.inner, self.nonce_size, self._change = inner, inner.nonce_size, change
-
-    def choose(self, plain: Plaintext, random: Callable[[int], bytes]) -> Plaintext:
-        plain = self.inner.choose(plain, random)
-        return self._change(self.inner, plain) if self._change else plain
-
-    def seal(self, plain: Plaintext) -> Record:
-        return self.inner.seal(plain)
-
-
-class _FlippedMac(_Changed):
-    """Seals CBC records in which only the last bit of the MAC is wrong."""
-
-    def seal(self, plain: Plaintext) -> Record:
-        inner = self.inner
-        assert isinstance(inner, Block)
-        right = inner.mac
-        vars(inner)["mac"] = lambda *covered: flipped(right(*covered))
-        try:
-            return inner.seal(plain)
-        finally:
-            del vars(inner)["mac"]
-
-
-class _BadMac(_Changed):
-    """Seals records whose content and padding are right, and only whose MAC is wrong."""
-
-    def seal(self, plain: Plaintext) -> Record:
-        inner = self.inner
-        if not isinstance(inner, Block):
-            record = inner.seal(plain)
-            return record._replace(fragment=flipped(record.fragment))
-        # A flipped bit of CBC ciphertext would garble a whole block, and the padding with it.
-        key, inner.mac_key = inner.mac_key, flipped(inner.mac_key)
-        record = inner.seal(plain)
-        inner.mac_key = key
-        return record
+    def before_sealing(self, protection: Protection, plain: Plaintext) -> Plaintext:
+        return plain._replace(nonce=bytes(protection.nonce_size))

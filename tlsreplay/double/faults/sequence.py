@@ -1,100 +1,128 @@
 """Faults that change which messages are sent, and in what order."""
 
+from typing import Any, ClassVar
+
 from tlsreplay.double.faults.arguments import Insertion
-from tlsreplay.double.faults.kinds import Effect, Stage, fault
-from tlsreplay.endpoint.plugs import Inserted, Outgoing, State
-from tlsreplay.endpoint.script import CLOSE, Step
+from tlsreplay.double.faults.fault import ONLY_TLS, WITH_RECORDS, Fault, Rank
+from tlsreplay.endpoint.outgoing import Inserted, Order, Outgoing
+from tlsreplay.endpoint.script import CLOSE
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, DecodeError, prefixed
 from tlsreplay.wire.registry import ALERTS, HANDSHAKE, HANDSHAKE_TYPES
 
 
-@fault("drop:MESSAGE", Stage.SEND)
-def drop(out: Outgoing) -> bool:
-    out.dropped = True
-    return True
+class Delivery(Fault):
+    """Decides whether and when a message is sent."""
+
+    sets: ClassVar[dict[str, Any]]  # these fields of its Order
+
+    @property
+    def excludes(self) -> object:
+        return self.message, self.nth_message
+
+    def order(self, out: Outgoing, order: Order) -> Order:
+        return order._replace(**self.sets)
 
 
-@fault("repeat:MESSAGE", Stage.SEND)
-def repeat(out: Outgoing) -> bool:
-    out.copies = 2
-    return True
+class Drop(Delivery):
+    syntax, sets = "drop:MESSAGE", {"dropped": True}
 
 
-@fault("delay:MESSAGE", Stage.SEND)
-def delay(out: Outgoing) -> bool:
-    out.delayed = True
-    return True
+class Repeat(Delivery):
+    syntax, sets = "repeat:MESSAGE", {"copies": 2}
 
 
-def _stop(state: State) -> Effect:
-    def effect(out: Outgoing) -> bool:
-        out.copies, out.stop_state = 0, state
-        return True
-
-    return effect
+class Delay(Delivery):
+    syntax, sets = "delay:MESSAGE", {"delayed": True}
 
 
-fault("stall:MESSAGE", Stage.SEND)(_stop("waiting"))
-fault("close:MESSAGE", Stage.SEND)(_stop("closing"))
-fault("reset:MESSAGE", Stage.SEND)(_stop("reset"))
+class Stall(Delivery):
+    syntax, sets = "stall:MESSAGE", {"copies": 0, "stop_state": "waiting"}
 
 
-@fault("alert:MESSAGE:DESCRIPTION", Stage.SEND)
-def alert(out: Outgoing, description: int) -> bool:
-    level = m.Alert.named(ALERTS.names.get(description, "internal_error")).level
-    out.step = Step(out.step.sender, m.Alert)
-    out.message, out.stop_state = m.Alert(level, description), "closing"
-    return True
+class Close(Delivery):
+    syntax, sets = "close:MESSAGE", {"copies": 0, "stop_state": "closing"}
 
 
-@fault("no-close-notify", Stage.SEND, "the handshake did not get that far")
-def no_close_notify(out: Outgoing) -> bool:
-    out.dropped |= out.message == CLOSE
-    # Finished counts too, since a recording may have no close_notify to leave out.
-    return out.message == CLOSE or isinstance(out.message, m.Finished)
+class Reset(Delivery):
+    syntax, sets = "reset:MESSAGE", {"copies": 0, "stop_state": "reset"}
+    transports = ONLY_TLS
 
 
-@fault("no-change-cipher-spec", Stage.SEND, "no hello was sent")
-def no_change_cipher_spec(out: Outgoing) -> bool:
+class AlertInstead(Delivery):
+    syntax, sets = "alert:MESSAGE:DESCRIPTION", {"stop_state": "closing"}
+    rank = Rank.LAST
+    description: int
+
+    def after_signing(self, out: Outgoing, message: m.Message) -> m.Message:
+        level = m.Alert.named(ALERTS.names.get(self.description, "internal_error")).level
+        return m.Alert(level, self.description)
+
+
+class NoCloseNotify(Fault):
+    syntax = "no-close-notify"
+    unapplied = "the handshake did not get that far"
+    transports = WITH_RECORDS
+
+    def order(self, out: Outgoing, order: Order) -> Order:
+        return order._replace(dropped=True) if out.message == CLOSE else order
+
+    def counts_as_applied(self, out: Outgoing) -> bool:
+        return isinstance(out.message, m.Finished)  # a recording may have none to leave out
+
+
+class NoChangeCipherSpec(Fault):
     """Unlike `drop`, this applies also if the peer refuses before one is due."""
-    out.dropped |= isinstance(out.message, m.ChangeCipherSpec)
-    return isinstance(out.message, m.ClientHello | m.ServerHello)
+
+    syntax = "no-change-cipher-spec"
+    unapplied = "no hello was sent"
+    transports = WITH_RECORDS
+
+    def order(self, out: Outgoing, order: Order) -> Order:
+        is_one = isinstance(out.message, m.ChangeCipherSpec)
+        return order._replace(dropped=True) if is_one else order
+
+    def counts_as_applied(self, out: Outgoing) -> bool:
+        return isinstance(out.message, m.ClientHello | m.ServerHello)
 
 
-@fault("insert:MESSAGE:WHAT", Stage.INSERT)
-def insert(out: Outgoing, what: Insertion) -> bool:
-    out.before += _inserted(out, what)
-    return True
+class Insert(Fault):
+    syntax = "insert:MESSAGE:WHAT"
+    place: ClassVar[str] = "before"  # a field of Order
+    what: Insertion
+
+    def order(self, out: Outgoing, order: Order) -> Order:
+        extra = self.what.ready or out.once(self, lambda: self._made_up(out))
+        extras = getattr(order, self.place) + (extra,) * self.what.times
+        return order._replace(**{self.place: extras})
+
+    def _made_up(self, out: Outgoing) -> Inserted:
+        kind, body = self.what.kind, self.what.body
+        if body is None and (example := out.source.example(kind)):
+            return Inserted(example)
+        return _with_body(kind, body or b"", out.conversation.handshake.context)
 
 
-@fault("insert-after:MESSAGE:WHAT", Stage.INSERT)
-def insert_after(out: Outgoing, what: Insertion) -> bool:
-    out.after += _inserted(out, what)
-    return True
+class InsertAfter(Insert):
+    syntax, place = "insert-after:MESSAGE:WHAT", "after"
 
 
-@fault("interleave:MESSAGE:WHAT", Stage.INSERT)
-def interleave(out: Outgoing, what: Insertion) -> bool:
-    out.within += _inserted(out, what)
-    return True
+class Interleave(Insert):
+    syntax, place = "interleave:MESSAGE:WHAT", "within"
+    transports = ONLY_TLS
 
 
-def _inserted(out: Outgoing, what: Insertion) -> list[Inserted]:
-    if what.ready:
-        return [what.ready] * what.times
-    kind, context = what.kind, out.conversation.handshake.context
-    if what.body is None and (example := out.source.example(kind)):
-        return [Inserted(example)] * what.times
-    return [Inserted(_with_body(kind, what.body or b"", context))] * what.times
-
-
-def _with_body(kind: type[m.Message], body: bytes, context: Context) -> m.Message:
+def _with_body(kind: type[m.Message], body: bytes, context: Context) -> Inserted:
     """A body that does not decode here is sent all the same, under its message's type."""
+    if kind is m.ChangeCipherSpec:
+        return Inserted(m.ChangeCipherSpec())
     if kind.content_type != HANDSHAKE:
-        return m.decode(kind.content_type, body, context)
+        try:
+            return Inserted(m.decode(kind.content_type, body, context))
+        except DecodeError:
+            return Inserted(None, kind.content_type, body)
     msg_type = HANDSHAKE_TYPES["ServerHello" if kind is m.HelloRetryRequest else kind.__name__]
     try:
-        return m.decode(HANDSHAKE, bytes([msg_type]) + prefixed(3, body), context)
+        return Inserted(m.decode(HANDSHAKE, bytes([msg_type]) + prefixed(3, body), context))
     except DecodeError:
-        return m.UnknownHandshake(msg_type, body)
+        return Inserted(m.UnknownHandshake(msg_type, body))

@@ -1,28 +1,19 @@
-"""Faults: how they are written, and which of them applies to a message on its way out.
-
-A fault that never applied has tested nothing, so each connection keeps count of those that did.
-"""
+"""Faults as they are written, and which of them go together."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
-from tlsreplay.double.faults import arguments, content, datagrams, records, sequence
-from tlsreplay.double.faults.kinds import KINDS, FaultKind, Stage
+from tlsreplay.double.faults import arguments, content, datagrams, fields, records, sequence
+from tlsreplay.double.faults.fault import KINDS, ONLY_DTLS, Edit, Fault
 from tlsreplay.double.options import Hook
-from tlsreplay.endpoint.plugs import FaultInjector, Outgoing
-from tlsreplay.endpoint.script import kind_of
 from tlsreplay.errors import UsageError
 from tlsreplay.names import one_of
-from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
 from tlsreplay.sides import CLIENT, SERVER, Side
-from tlsreplay.wire import compression, paths
-from tlsreplay.wire import messages as m
-from tlsreplay.wire.codec import DecodeError
+from tlsreplay.wire import paths
 
-_DECLARED_IN = content, datagrams, records, sequence
+_DECLARED_IN = content, datagrams, fields, records, sequence
+_OF_CONTENT = Edit | fields.Truncate | fields.Overrun
 _CORRUPTIBLE = ("ServerKeyExchange", "CertificateVerify", "Finished", "Certificate", "ClientHello")
 _PATTERNS = {
     "MESSAGE": r"[^:.=]*",
@@ -32,20 +23,6 @@ _PATTERNS = {
     "VALUE": r".*",
     "MORE": r".*",
 }
-
-
-class Fault(NamedTuple):
-    spec: str
-    kind: FaultKind
-    message: str | None = None  # the name of the only message that it applies to
-    arguments: tuple[Any, ...] = ()  # for its effect
-    nth_message: int | None = None  # counted from 1, as is the next
-    nth_connection: int | None = None
-    is_setup: bool = False  # it is legal, and only prepares for another fault
-
-    def never_applied(self, why: str | None = None) -> str:
-        subject = f"{self.message}#{self.nth_message}" if self.nth_message else self.message
-        return f"the fault {self.spec} never applied: {why or self.kind.unapplied.format(subject)}"
 
 
 def only_sender(name: str) -> Side | None:
@@ -59,7 +36,7 @@ def only_sender(name: str) -> Side | None:
 def parse_fault(spec: str | Hook, side: Side) -> Fault:
     """Any fault but `break:`, which stands for several. Raises UsageError."""
     if not isinstance(spec, str):
-        return _hook(spec)
+        return content.CallHook(spec, spec=f"{getattr(spec, '__name__', type(spec).__name__)}()")
     try:
         fault = _parse(spec)
         if fault.message and only_sender(fault.message) not in (None, side):
@@ -93,8 +70,10 @@ def _parse(spec: str) -> Fault:
     if "MESSAGE" in words:
         message, nth_message = numbered(words.pop("MESSAGE"), "#")
         if name == "corrupt":
-            one_of(message, _CORRUPTIBLE, "a message with a proof to spoil")
+            one_of(message, _CORRUPTIBLE, "a message with a proof to corrupt")
         one_of(message, arguments.MESSAGES, "a message")
+        if message.endswith("Inner") and not issubclass(kind, _OF_CONTENT):
+            raise UsageError(f"{message} is sent within the ClientHello, in no record of its own")
     values: list[Any] = []
     for word, given in words.items():
         if given is None:
@@ -105,94 +84,28 @@ def _parse(spec: str) -> Fault:
             values.append(arguments.OF_A_FIELD[word](given, values[0]))
         else:
             values.append(arguments.PLAIN[word](given))
-    return Fault(spec, kind, message, tuple(values), nth_message, nth_connection)
-
-
-def _hook(hook: Hook) -> Fault:
-    name = f"{getattr(hook, '__name__', type(hook).__name__)}()"
-
-    def effect(out: Outgoing) -> bool:
-        edited = hook(out.message)
-        if not isinstance(edited, m.Message | None):
-            raise UsageError(f"{name} returned {edited!r:.40}, not a message or None")
-        try:
-            (edited or out.message).encode()
-        except (OverflowError, TypeError, AttributeError) as error:
-            reason = f"a {out.message.name} with a field that does not fit its type: {error}"
-            raise UsageError(f"{name} returned {reason}") from None
-        return out.change(edited or out.message)
-
-    return Fault(name, FaultKind(name, Stage.HOOK, effect, "it changed no message"))
+    return kind(
+        *values, spec=spec, message=message, nth_message=nth_message, nth_connection=nth_connection
+    )
 
 
 def certificate_faults_of(faults: Iterable[Fault]) -> frozenset[str]:
     """What is to be wrong with the certificate."""
-    return frozenset(fault.arguments[0] for fault in faults if fault.kind is KINDS["cert"])
+    return frozenset(fault.defect for fault in faults if isinstance(fault, content.Cert))
 
 
-def check_transport(faults: Iterable[Fault], is_dtls: bool) -> None:
+def check_transport(faults: Iterable[Fault], transport: str) -> None:
     for fault in faults:
-        name = fault.kind.syntax.partition(":")[0]
-        if name in (datagrams.ONLY_TLS if is_dtls else datagrams.ONLY_DTLS):
-            reason = (
-                "is not offered for DTLS" if is_dtls else "is for datagrams, so it needs --dtls"
-            )
-            raise UsageError(f"fault {fault.spec}: {name} {reason}")
+        if transport not in fault.transports:
+            reason = f"is not offered for {transport.upper()}"
+            if transport == "tls" and fault.transports == ONLY_DTLS:
+                reason = "is for datagrams, so it needs --dtls"
+            raise UsageError(f"fault {fault}: {fault.kind()} {reason}")
 
 
 def check_together(faults: Iterable[Fault]) -> None:
     """Refuse two faults of which one would hide the other."""
     seen: dict[object, Fault] = {}
-    for fault in faults:
-        if fault.kind is KINDS["cert"]:
-            subject: object = CERTIFICATE_FAULTS[fault.arguments[0]]
-        elif fault.kind.stage is Stage.SEND and fault.message:
-            subject = fault.message, fault.nth_message
-        else:
-            continue
-        if (other := seen.setdefault((subject, fault.nth_connection), fault)) != fault:
-            raise UsageError(f"the faults {other.spec} and {fault.spec} exclude each other")
-
-
-class Faults(FaultInjector):
-    """The faults of one connection. A fault applies each time that its message is sent."""
-
-    def __init__(self, faults: Iterable[Fault]) -> None:
-        self.all = list(faults)
-        self.unapplied = list(self.all)
-        self._in_order = sorted(self.all, key=lambda fault: fault.kind.stage)
-        self._sent: Counter[str] = Counter()
-        self.on_applied: Callable[[], None] = lambda: None  # called when all have applied
-
-    def before_signing(self, out: Outgoing) -> None:
-        self._apply(out, range(Stage.FIRST, Stage.EDIT))
-        self._sent.update({out.message.name, kind_of(out.message).__name__})
-        self._apply(out, range(Stage.EDIT, Stage.CORRUPT))
-
-    def after_signing(self, out: Outgoing) -> None:
-        self._apply(out, range(Stage.CORRUPT, Stage.RECORDS + 1))
-
-    def _selects(self, fault: Fault, message: m.Message) -> bool:
-        if fault.message is None:
-            return True
-        is_named = fault.message in (message.name, kind_of(message).__name__)
-        return is_named and fault.nth_message in (None, self._sent[fault.message])
-
-    def _apply(self, out: Outgoing, stages: range) -> None:
-        """A compressed certificate is changed as the Certificate that it holds."""
-        packed = out.message
-        faults = [f for f in self._in_order if f.kind.stage in stages and self._selects(f, packed)]
-        as_packed = any(fault.message == packed.name for fault in faults)
-        if faults and isinstance(packed, m.CompressedCertificate) and not as_packed:
-            with suppress(DecodeError):  # a recorded one that is broken goes as it is
-                out.message = compression.decompress(packed)
-        before = out.message
-        for fault in faults:
-            if fault.kind.effect(out, *fault.arguments):
-                self.unapplied = [other for other in self.unapplied if other != fault]
-                if not fault.is_setup and all(other.is_setup for other in self.unapplied):
-                    self.on_applied()
-        if out.message == before:
-            out.message = packed
-        elif isinstance(packed, m.CompressedCertificate) and isinstance(out.message, m.Certificate):
-            out.message = compression.compress(out.message, packed.algorithm)
+    for fault in (fault for fault in faults if fault.excludes):
+        if (other := seen.setdefault((fault.excludes, fault.nth_connection), fault)) != fault:
+            raise UsageError(f"the faults {other} and {fault} exclude each other")

@@ -1,19 +1,27 @@
 """From one side's messages to datagrams, and the flight that it may have to send again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tlsreplay.crypto.hashing import size_of
-from tlsreplay.protocol.keys.secrets import Epoch
+from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
+from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.transport.dtls import fragments, records
-from tlsreplay.transport.dtls.epochs import Dtls13, EpochCipher
+from tlsreplay.transport.dtls.epochs import Dtls13, EpochCipher, Epochs
 from tlsreplay.transport.dtls.records import Number
 from tlsreplay.transport.protection import Plaintext, Protection
-from tlsreplay.transport.stream.writer import Choose
+from tlsreplay.transport.sealable import (
+    Choose,
+    Content,
+    Network,
+    RecordTransform,
+    Sealable,
+    seal,
+    with_fixed_nonce,
+)
 from tlsreplay.wire.registry import CHANGE_CIPHER_SPEC, HANDSHAKE
 
-# From all the records that are sent at once, and those of one message, to those that arrive.
-Network = Callable[[list[bytes], list[bytes]], list[bytes]]
+_LARGEST_DATAGRAM = 65_000
 
 
 @dataclass(eq=False)
@@ -22,24 +30,34 @@ class Pending:
 
     plain: Plaintext
     cipher: EpochCipher | None
-    seal_with: Callable[[Protection], Protection] | None = None
+    transforms: tuple[RecordTransform, ...] = ()
     reuses_number: bool = False
     numbers: list[Number] = field(default_factory=list)
 
     @property
+    def keys(self) -> TrafficKeys | None:
+        return self.cipher.keys if self.cipher else None
+
+    @property
     def epoch(self) -> Epoch:
-        return self.cipher.keys.epoch if self.cipher else Epoch.PLAINTEXT
+        return self.keys.epoch if self.keys else Epoch.PLAINTEXT
 
 
 class DatagramWriter:
-    def __init__(self, choose: Choose, mtu: int) -> None:
-        self._choose, self.mtu = choose, mtu  # `choose` gives a record its nonce and padding
+    def __init__(self, choose: Choose, epochs: Epochs, mtu: int) -> None:
+        self._choose, self._epochs, self.mtu = choose, epochs, mtu
         self.flight: list[Pending] = []  # what the peer may not have yet
+        self.last_written: list[Pending] = []  # the records of the last message
+        self.message_seq = 0  # of the next handshake message
         self._sequences: dict[int, int] = {}  # the next of each epoch
         self._queue: list[Pending | bytes] = []
         self._networks: list[tuple[Network, list[Pending]]] = []
+        self._joins_next = False
 
-    def room(self, cipher: EpochCipher | None) -> int:
+    def sealer(self, keys: TrafficKeys) -> Protection | None:
+        return self._epochs[keys].sealer()
+
+    def _room(self, cipher: EpochCipher | None) -> int:
         """The most content that a record can have, and fit a datagram."""
         suite = cipher.keys.suite if cipher else None
         if not cipher or not suite or not suite.bulk:  # early data has no suite yet
@@ -48,27 +66,61 @@ class DatagramWriter:
         added = bulk.tag_size + 8 if bulk.tag_size else size_of(suite.mac) + 2 * bulk.block_size
         return self.mtu - records.HEADER_BYTES - added
 
-    def write(self, parts: list[Pending], networks: Iterable[Network] = ()) -> None:
-        self._queue += parts
-        self.flight += (p for p in parts if p.plain.content_type in (HANDSHAKE, CHANGE_CIPHER_SPEC))
-        self._networks += ((network, parts) for network in networks)
+    def write(self, message: Sealable) -> Hashed:
+        if message.content_type is None:
+            self._queue.append(message.data)
+            return message.data
+        cipher = self._epochs[message.keys] if message.keys else None
+        plain = Plaintext(message.content_type, message.version, b"")
+        parts = [
+            Pending(plain._replace(data=data), cipher, message.records, reuses_number)
+            for data, reuses_number in self._contents(message, cipher)
+        ]
+        joined = self._join_last(parts[0]) if self._joins_next else []
+        new, self.last_written = parts[len(joined) :], joined + parts[len(joined) :]
+        self._joins_next = message.shares_record and message.is_handshake
+        self._queue += new
+        self.flight += new if message.content_type in (HANDSHAKE, CHANGE_CIPHER_SPEC) else ()
+        self._networks += ((network, self.last_written) for network in message.networks)
+        if not message.is_handshake:
+            return message.data
+        self.message_seq += 1
+        return fragments.hashed(message.data, self.message_seq - 1)
 
-    def write_raw(self, data: bytes) -> None:
-        self._queue.append(data)
+    def rehearse(self, messages: Iterable[Sealable]) -> list[bytes]:
+        scratch = DatagramWriter(with_fixed_nonce, self._epochs, self.mtu)
+        scratch._sequences = dict(self._sequences)
+        for message in messages:
+            scratch.write(message)
+        first = scratch.take()
+        scratch.send_again()
+        return [*first, b"", *scratch.take()]
 
-    def join_last(self, part: Pending) -> bool:
-        """Put a fragment in the record before it, if that has room."""
+    def _contents(self, message: Sealable, cipher: EpochCipher | None) -> list[Content]:
+        data = message.data
+        most = min(self._room(cipher), message.limit) if message.limit else _LARGEST_DATAGRAM
+        most -= fragments.HEADER_BYTES if message.is_handshake else 0
+        most = min(most, message.fragment_size or most)
+        if message.is_handshake:
+            offsets = range(0, len(data) - fragments.TLS_HEADER_BYTES or 1, most)
+            parts = [fragments.fragment_of(data, self.message_seq, at, most) for at in offsets]
+        else:
+            parts = [data[at : at + most] for at in range(0, len(data) or 1, most)]
+        contents = [Content(part) for part in parts]
+        for transform in message.contents:
+            contents = transform(contents)
+        return contents
+
+    def _join_last(self, part: Pending) -> list[Pending]:
+        """Put a fragment in the record before it, if that has room. Returns that record if so."""
         last = self._queue[-1] if self._queue else None
-        if not isinstance(last, Pending) or (last.cipher, last.plain[:2]) != (
-            part.cipher,
-            part.plain[:2],
-        ):
-            return False
+        if not isinstance(last, Pending) or _kind(last) != _kind(part):
+            return []
         data = last.plain.data + part.plain.data
-        if len(data) > self.room(part.cipher):
-            return False
+        if len(data) > self._room(part.cipher):
+            return []
         last.plain = last.plain._replace(data=data)
-        return True
+        return [last]
 
     def skip_to(self, number: Number) -> None:
         """The next record of that epoch has this number, unless it has been used."""
@@ -82,11 +134,21 @@ class DatagramWriter:
 
     def take(self) -> list[bytes]:
         """What has been written since the last call. After a fault each record has a datagram."""
-        queue, networks, self._queue, self._networks = self._queue, self._networks, [], []
+        queue, self._queue = self._queue, []
         sent = [self._seal(item) if isinstance(item, Pending) else item for item in queue]
         sealed = dict(zip(queue, sent, strict=True))
-        for network, parts in networks:
-            sent = network(sent, [sealed[part] for part in parts])
+        networks = [
+            (entry, [sealed[part] for part in entry[1] if part in sealed])
+            for entry in self._networks
+            if any(part in sealed for part in entry[1])
+        ]
+        # A network that loses the whole flight leaves the others for its retransmission.
+        networks = [(entry, own) for entry, own in networks if not entry[0](sent, own)][
+            :1
+        ] or networks
+        for entry, own in networks:
+            self._networks.remove(entry)
+            sent = entry[0](sent, own)
         if networks or any(isinstance(item, bytes) for item in queue):
             return list(filter(None, sent))
         datagrams: list[bytes] = []
@@ -106,15 +168,12 @@ class DatagramWriter:
         if part.cipher and (protection := part.cipher.sealer()):
             is_dtls13 = isinstance(protection, Dtls13)
             protection.sequence = sequence if is_dtls13 else epoch << 48 | sequence
-            sealer = part.seal_with(protection) if part.seal_with else protection
-            body = sealer.seal(self._choose(sealer, plain)).fragment
+            _, body = seal(protection, self._choose(protection, plain), part.transforms)
             if isinstance(protection, Dtls13):
                 masked = protection.masked((sequence & 0xFFFF).to_bytes(2), body)
                 return records.unified_header(epoch, masked, len(body)) + body
         return records.header(plain.content_type, plain.version, number, len(body)) + body
 
 
-def cut(message: bytes, message_seq: int, most: int) -> list[bytes]:
-    """A message with TLS's header, as fragments that each have at `most` so much of its body."""
-    offsets = range(0, len(message) - fragments.TLS_HEADER_BYTES or 1, most)
-    return [fragments.fragment_of(message, message_seq, offset, most) for offset in offsets]
+def _kind(part: Pending) -> object:
+    return part.cipher, part.plain.content_type, part.plain.version, part.transforms

@@ -7,6 +7,7 @@ from tlsreplay.wire.registry import CONTENT_TYPES, HANDSHAKE, MAX_PLAINTEXT, SSL
 
 HEADER_BYTES = 5
 MAX_CIPHERTEXT = MAX_PLAINTEXT + 2048
+LARGEST_CONTENT = 0xFE00  # whose protected length still fits a header
 
 
 class BadHeader(DecodeError):

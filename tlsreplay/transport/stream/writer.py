@@ -1,50 +1,40 @@
 """From one side's messages to its bytes: record boundaries and protection."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Iterable
 
+from tlsreplay.protocol.keys.secrets import TrafficKeys
 from tlsreplay.transport.cipher import RecordCiphers
 from tlsreplay.transport.protection import Plaintext, Protection
-from tlsreplay.transport.stream.records import Record
-
-Choose = Callable[[Protection, Plaintext], Plaintext]
-
-
-class RecordBoundary(NamedTuple):
-    """A record that ends `end` bytes into a message; with None, where the message ends."""
-
-    end: int | None = None
-    version: int = 0  # 0 for the usual one
-    nonce: bytes = b""
-    padding: bytes = b""
-    compressed: bytes = b""
+from tlsreplay.transport.sealable import Choose, RecordBoundary, Sealable, seal, with_fixed_nonce
+from tlsreplay.transport.stream.records import LARGEST_CONTENT, Record
 
 
 class StreamWriter:
     """A message with no boundary at its end stays pending, and shares a record with the next."""
 
     def __init__(self, choose: Choose) -> None:
-        self._choose = choose  # gives a record its nonce and padding
-        self.ciphers = RecordCiphers()
-        self.output = bytearray()
-        self._pending = b""
-        self._kind: tuple[int, Protection | None] = (0, None)
-        self._version = self._limit = 0
+        self._choose, self._ciphers = choose, RecordCiphers()
+        self._output = bytearray()
+        self._pending, self._last = b"", Sealable(None, b"")
+        self._sent_ahead = 0  # bytes of the next handshake message
 
-    def write(
-        self,
-        content_type: int,
-        data: bytes,
-        boundaries: tuple[RecordBoundary, ...],
-        protection: Protection | None,
-        version: int,
-        limit: int,
-    ) -> None:
-        if (content_type, protection) != self._kind:
-            self.flush()
-        self._kind, self._version, self._limit = (content_type, protection), version, limit
+    def sealer(self, keys: TrafficKeys) -> Protection | None:
+        return self._ciphers[keys].sealer()
+
+    def write(self, message: Sealable) -> bytes:
+        last, data = self._last, message.data
+        kind = message.content_type, message.keys, message.records
+        if kind != (last.content_type, last.keys, last.records):
+            self._flush()
+        self._last = message
+        if message.content_type is None:
+            self._output += data
+            return data
+        if message.is_handshake:
+            data = data[self._sent_ahead :] + message.next_byte
+            self._sent_ahead = len(message.next_byte)
         position = 0
-        for boundary in boundaries:
+        for boundary in () if message.shares_record else message.boundaries:
             # A live message may be shorter than the recorded one.
             if boundary.end is None or boundary.end < len(data):
                 end = len(data) if boundary.end is None else boundary.end
@@ -52,30 +42,36 @@ class StreamWriter:
                 position = end
                 self._emit(boundary)
         self._pending += data[position:]
-
-    def write_raw(self, data: bytes) -> None:
-        self.flush()
-        self.output += data
+        return message.data
 
     def take(self) -> bytes:
         """All that has been written since the last call."""
-        self.flush()
-        output, self.output = bytes(self.output), bytearray()
+        self._flush()
+        output, self._output = bytes(self._output), bytearray()
         return output
 
-    def flush(self) -> None:
+    def rehearse(self, messages: Iterable[Sealable]) -> list[bytes]:
+        scratch = StreamWriter(with_fixed_nonce)
+        for message in messages:
+            keys = message.keys
+            if keys and (real := self.sealer(keys)) and (copy := scratch.sealer(keys)):
+                copy.sequence = max(copy.sequence, real.sequence)
+            scratch.write(message)
+        return [scratch.take()]
+
+    def _flush(self) -> None:
         if self._pending:
             self._emit(RecordBoundary())
 
     def _emit(self, boundary: RecordBoundary) -> None:
-        content_type, protection = self._kind
-        data, self._pending = self._pending, b""
-        for start in range(0, len(data) or 1, self._limit):
-            content = data[start : start + self._limit]
-            plain = Plaintext(
-                content_type, boundary.version or self._version, content, *boundary[2:]
-            )
-            if protection:
-                self.output += protection.seal(self._choose(protection, plain)).encode()
-            else:
-                self.output += Record(*plain[:3]).encode()
+        message, data, self._pending = self._last, self._pending, b""
+        assert message.content_type is not None
+        size = min(message.limit or LARGEST_CONTENT, message.fragment_size or LARGEST_CONTENT)
+        version = boundary.version or message.version
+        for start in range(0, len(data) or 1, size):
+            content_type, body = message.content_type, data[start : start + size]
+            if message.keys and (protection := self.sealer(message.keys)):
+                plain = Plaintext(content_type, version, body, *boundary[2:])
+                plain = self._choose(protection, plain)
+                content_type, body = seal(protection, plain, message.records)
+            self._output += Record(content_type, version, body).encode()
