@@ -16,10 +16,11 @@ from tlsreplay.crypto import groups, rawrsa
 from tlsreplay.crypto.hashing import digest
 from tlsreplay.crypto.prf import prf_for
 from tlsreplay.crypto.publickeys import der_items, public_key_of
+from tlsreplay.crypto.steps import Given
 from tlsreplay.crypto.suites import suite_of, usable_suites
 from tlsreplay.errors import Unsupported
 from tlsreplay.keyring import chacha8rand
-from tlsreplay.protocol.keys.secrets import TrafficKeys
+from tlsreplay.protocol.keys.secrets import Secret, TrafficKeys
 from tlsreplay.transport.cipher import protection
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.wire.registry import (
@@ -107,7 +108,8 @@ def test_prfs_are_tlslites():
         (TLS12, 0x009D, mathtls.PRF_1_2_SHA384),
         (SSL3, 0x002F, lambda secret, _, seed, size: mathtls.PRF_SSL(secret, seed, size)),
     ):
-        ours = prf_for(version, suite_of(suite)).expand(secret, b"label", seed, 137)
+        prf = prf_for(version, suite_of(suite), (b"", b""))
+        ours = prf.expand("", Given(secret), "label", Given(seed), 137).value
         assert ours == theirs(bytearray(secret), b"label", bytearray(seed), 137)
 
 
@@ -122,15 +124,16 @@ def protections():
 @pytest.mark.parametrize(("suite", "version", "etm"), list(protections()))
 def test_no_changed_byte_of_a_record_opens(suite, version, etm):
     def new():
+        secret = Secret("", b"", tuple, ())
         if version == TLS13:
-            return protection(TrafficKeys(None, None, suite), suite, digest(suite.hash, b""))
-        expand = partial(prf_for(version, suite).write_keys, sender="client")
-        keys = TrafficKeys(None, None, suite, expand, version, etm)
+            return protection(TrafficKeys(None, secret, suite), suite, digest(suite.hash, b""))
+        expand = partial(prf_for(version, suite, (b"", b"")).write_keys, sender="client")
+        keys = TrafficKeys(None, secret, suite, expand, version, etm)
         return protection(keys, suite, bytes(range(256)))
 
     plain = new().choose(Plaintext(23, min(version, TLS12), b"eleven byte"), bytes)
     record = new().seal(plain)
-    assert new().open(record) == plain
+    assert new().open(record)._replace(sealing=None) == plain
     replayed = new()
     assert replayed.open(record) and not replayed.open(record)
     for at in range(len(record.fragment)):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pytest
 
 import tlsreplay
+from tlsreplay.crypto.steps import Given
 from tlsreplay.crypto.suites import suite_of
 from tlsreplay.transport.quic.protection import PacketKeys, full_number, initial_keys, retry_tag
 from tlsreplay.wire.codec import Reader
@@ -90,7 +91,7 @@ each_rfc = pytest.mark.parametrize("rfc", [RFC9001, RFC9369], ids=["9001", "9369
 @each_rfc
 def test_the_initial_secrets(rfc):
     for side, secret in ("client", rfc.client_secret), ("server", rfc.server_secret):
-        assert initial_keys(rfc.version, CONNECTION_ID, side).secrets[0] == x(secret)
+        assert initial_keys(rfc.version, CONNECTION_ID, side).secrets[0].value == x(secret)
 
 
 @each_rfc
@@ -114,11 +115,11 @@ def test_the_retry(rfc):
 
 @each_rfc
 def test_the_short_header_with_chacha20(rfc):
-    keys = PacketKeys(rfc.version, suite_of(0x1303), CHACHA_SECRET)
+    keys = PacketKeys(rfc.version, suite_of(0x1303), Given(CHACHA_SECRET))
     opened = keys.open(x(rfc.chacha_packet), 1, largest=654_360_563)
     assert (opened.data, opened.number) == (x("4200bff4 01"), 654_360_564)
     keys.cipher(1)
-    assert keys.secrets[1] == x(rfc.chacha_update)
+    assert keys.secrets[1].value == x(rfc.chacha_update)
 
 
 def test_the_examples_of_rfc_9000():

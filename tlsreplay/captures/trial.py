@@ -19,8 +19,6 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, DecodeError
 from tlsreplay.wire.registry import HANDSHAKE, TLS13
 
-_UNUSED = Secret("", b"", tuple, ())  # `protection` is given the value itself
-_TLS13_KEYS = TrafficKeys(Epoch.HANDSHAKE, _UNUSED, None)
 _SESSION_ID_AT = 38  # in a ServerHello, with its header
 _FINISHED_OVERHEAD = HEADER_BYTES + 4 + 1  # two headers, and the inner content type
 
@@ -50,13 +48,12 @@ def _opens_tls12(
         return False
     if not isinstance(hello, m.ServerHello) or hello.version not in suite.versions:
         return False
-    prf = prf_for(hello.version, suite)
-    key_block = prf.key_block(master, client_random, hello.random)
+    prf = prf_for(hello.version, suite, (client_random, hello.random))
     keys = TrafficKeys(
         Epoch.ENCRYPTED,
-        _UNUSED,
+        _given(),
         suite,
-        lambda _: prf.write_keys(key_block, CLIENT),
+        lambda secret: prf.write_keys(prf.key_block(secret), CLIENT),
         hello.version,
         hello.has("encrypt_then_mac"),
     )
@@ -71,7 +68,8 @@ def _open_tls13(
     size = size_of(suite.hash)
     if not (records and handshake and application and len(handshake) == len(application) == size):
         return False
-    opener = protection(_TLS13_KEYS, suite, handshake)
+    keys = TrafficKeys(Epoch.HANDSHAKE, _given(), suite)
+    opener = protection(keys, suite, handshake)
     if not _opens(opener, records[0]):
         return False
     # A Finished that has a record to itself shows by its size where the handshake ends.
@@ -83,7 +81,12 @@ def _open_tls13(
             end += 1
     if end == len(records):
         return end < SAMPLED_RECORDS  # the side has sent nothing after the handshake
-    return _opens(protection(_TLS13_KEYS, suite, application), records[end])
+    return _opens(protection(keys, suite, application), records[end])
+
+
+def _given() -> Secret:
+    """One with no candidates, since `protection` is given the value itself."""
+    return Secret("", b"", tuple, ())
 
 
 def _opens(opener: Protection, record: bytes) -> bool:

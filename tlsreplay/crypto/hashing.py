@@ -16,6 +16,8 @@ HASHES: dict[str, hashes.HashAlgorithm] = {
         hashes.SHA512(),
     )
 }
+# Before TLS 1.2 the handshake is hashed with both, and the two digests are joined.
+MD5_SHA1 = "md5+sha1"
 
 
 def digest(name: str, data: bytes) -> bytes:
@@ -38,10 +40,6 @@ def hmac_with(name: str, key: bytes) -> Callable[[bytes], bytes]:
         return state.finalize()
 
     return mac
-
-
-def md5_sha1(data: bytes) -> bytes:
-    return digest("md5", data) + digest("sha1", data)
 
 
 def size_of(name: str) -> int:

@@ -1,6 +1,7 @@
 """Handshake signatures: which scheme fits which key, checking, and signing."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -8,8 +9,9 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric import ec, padding, utils
 
 from tlsreplay.crypto import rawrsa
-from tlsreplay.crypto.hashing import HASHES, digest, size_of
+from tlsreplay.crypto.hashing import HASHES, MD5_SHA1, digest, size_of
 from tlsreplay.crypto.publickeys import PublicKey
+from tlsreplay.crypto.steps import NoValue, Step
 from tlsreplay.wire.registry import SIGNATURE_SCHEMES
 
 _KEY_KINDS = {
@@ -24,14 +26,15 @@ _KEY_KINDS = {
     "mldsa65": "MLDSA65",
     "mldsa87": "MLDSA87",
 }
-# Before TLS 1.2 no scheme is named. RSA then signs this pair of digests, DSA and ECDSA its end.
-MD5_SHA1 = "md5+sha1"
 
 
 class Scheme(NamedTuple):
     name: str
     key_kind: str
     hash: str = ""  # empty where the algorithm hashes for itself
+    # How PSS pads. In TLS both follow from the hash, and only a mistake has others.
+    salt_size: int | None = None
+    mgf_hash: str = ""
 
     @property
     def is_pss(self) -> bool:
@@ -61,7 +64,7 @@ def scheme_of(code: int) -> Scheme | None:
 
 
 def unnamed_scheme(key: PublicKey) -> Scheme:
-    """What a key signs with before TLS 1.2."""
+    """Before TLS 1.2 none is named. RSA signs a pair of digests, and DSA and ECDSA its end."""
     return Scheme(key.kind, key.kind, MD5_SHA1 if key.kind in ("RSA", "DSA", "ECDSA") else "")
 
 
@@ -81,7 +84,9 @@ def _arguments(scheme: Scheme, content: bytes, signing: bool = False) -> tuple[A
         return content, padding.PKCS1v15(), utils.NoDigestInfo()
     algorithm = HASHES[scheme.hash]
     if scheme.is_pss:
-        return content, padding.PSS(padding.MGF1(algorithm), algorithm.digest_size), algorithm
+        salt_size = algorithm.digest_size if scheme.salt_size is None else scheme.salt_size
+        mask = padding.MGF1(HASHES[scheme.mgf_hash or scheme.hash])
+        return content, padding.PSS(mask, salt_size), algorithm
     return content, padding.PKCS1v15(), algorithm
 
 
@@ -92,16 +97,33 @@ def is_bare_dss(key: PublicKey, signature: bytes) -> bool:
     return bool(4 * len(signature) == key.key.public_numbers().parameter_numbers.q.bit_length())
 
 
+def in_der(r_and_s: bytes) -> bytes:
+    half = len(r_and_s) // 2
+    return utils.encode_dss_signature(
+        int.from_bytes(r_and_s[:half]), int.from_bytes(r_and_s[half:])
+    )
+
+
 def verify(scheme: Scheme, key: PublicKey, content: bytes, signature: bytes) -> bool:
     if is_bare_dss(key, signature):
-        half = len(signature) // 2
-        r, s = int.from_bytes(signature[:half]), int.from_bytes(signature[half:])
-        signature = utils.encode_dss_signature(r, s)
+        signature = in_der(signature)
     try:
         key.key.verify(signature, *_arguments(scheme, content))
     except (InvalidSignature, ValueError):
         return False
     return True
+
+
+@dataclass(eq=False, repr=False)
+class SignatureCheck(Step):
+    scheme: Scheme
+    key: PublicKey
+    signature: bytes
+
+    def compute(self) -> bytes:
+        if not verify(self.scheme, self.key, self["content"], self.signature):
+            raise NoValue("the signature does not verify")
+        return self.signature
 
 
 def sign(

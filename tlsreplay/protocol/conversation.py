@@ -206,7 +206,7 @@ class Conversation:
                 problem = _misplaced("is not allowed here")  # so its layout may not be known
             h.undecrypted.add(sender)
             if not (h.is_tls13 and sender == SERVER and h.has_finished(SERVER)):
-                h.transcript.add(hashed)
+                h.transcript.add(sender, kind.__name__ if kind else "unknown message", hashed)
             if h.is_complete or kind is m.HelloRequest:
                 self.report_gap(sender)
             answers_with_draft = is_hello and h.messages and version >> 8 == _DRAFT
@@ -234,7 +234,7 @@ class Conversation:
         """Hash a message that its sender inserts on purpose, with none of its effects."""
         h = self.handshake
         if kind not in self._unordered(kind) and not (h.is_tls13 and h.has_finished(sender)):
-            h.transcript.add(hashed)
+            h.transcript.add(sender, kind.__name__, hashed)
 
     def skip(self, sender: Side, kind: type[m.Message]) -> None:
         """Move past a message that its sender leaves out on purpose, with none of its effects."""
@@ -376,7 +376,7 @@ class Conversation:
                 # A copy of a proof has been checked already. Anything else has not.
                 if h.version and message != h.get(sender, kind):
                     yield from proofs.check(self.schedule, sender, message, self.checked)
-                h.transcript.add(hashed)
+                h.transcript.add(sender, message.name, hashed)
                 return
         else:
             self.cursor.advance(sender, kind)

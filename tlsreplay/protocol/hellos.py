@@ -53,7 +53,9 @@ def settle_ech(h: Handshake, keys: Keys, hello: m.ServerHello) -> Problems:
         yield unchecked("cannot be checked, because a hello before it was not read")
         return
     first = h.ech.hellos[0]
-    expected = ech_keys.confirmation(h, first.hello, hello)
+    expected = None
+    if step := ech_keys.confirmation_step(h, first.hello, hello):
+        expected = keys.traced(step).value
     confirms = expected is not None and expected == ech_keys.signal_in(hello)
     if h.retry:
         if h.uses_inner_hello and expected and not confirms:

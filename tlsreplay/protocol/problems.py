@@ -1,9 +1,10 @@
 """What the rules can say of a message: wrong, or unchecked with a reason. Silence means right."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
+from tlsreplay.crypto.steps import Step, equal_to
 from tlsreplay.protocol.rules.catalogue import RULES, Level, Rule
 from tlsreplay.wire.messages import Message
 
@@ -14,6 +15,10 @@ class Cause(Enum):
     UNKNOWN_PSK = auto()  # a binder cannot be checked
     GIVEN_PSK = auto()  # a binder does not match a PSK of the user's, which may be the wrong one
     SKIPPED_EARLY_DATA = auto()
+
+
+# Steps that are only made if somebody asks: for a trace, or to find the cause of a failure.
+LazySteps = Callable[[], Iterable[Step]]
 
 
 class Problem(NamedTuple):
@@ -27,6 +32,8 @@ class Problem(NamedTuple):
     earlier: Message | None = None  # the message at fault, if only a later one could show it
     cause: Cause | None = None
     expected: bytes | None = None  # the value that the field should have, if that is known
+    # The check that failed, once for each candidate for its secret. analysis/causes/ varies it.
+    failed_checks: LazySteps | None = None
 
     @property
     def is_violation(self) -> bool:
@@ -40,11 +47,18 @@ class Problem(NamedTuple):
     def about(self, earlier: Message) -> "Problem":
         return self._replace(earlier=earlier)
 
+    def failing(self, checks: LazySteps) -> "Problem":
+        return self._replace(failed_checks=checks)
+
     def expecting(self, value: bytes) -> "Problem":
         return self._replace(expected=value)
 
 
 Problems = Iterator[Problem]
+
+
+def comparison(step: Step, sent: bytes) -> LazySteps:
+    return lambda: [equal_to(step, sent)]
 
 
 def broken(rule_id: str, field: str | None, text: str) -> Problem:

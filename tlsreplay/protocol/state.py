@@ -206,7 +206,7 @@ class Handshake:
             self.transcript.restart_for_retry(self.suite.hash)
         kind = m.ClientHello if isinstance(message, m.ClientHello) else type(message)
         self.messages[sender, kind] = message
-        self.transcript.add(hashed)
+        self.transcript.add(sender, message.name, hashed)
         if isinstance(message, m.HelloVerifyRequest):  # RFC 6347 §4.2.1
             self.transcript = TranscriptHash()
 

@@ -1,16 +1,19 @@
 """From the handshake's secrets to record protection. Opening a record proves a candidate."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from tlsreplay.crypto.hashing import size_of
-from tlsreplay.crypto.hkdf import Hkdf
+from tlsreplay.crypto.hkdf import NOTHING
+from tlsreplay.crypto.steps import Step
 from tlsreplay.crypto.suites import Bulk, Suite, suite_of
 from tlsreplay.keyring.keyring import Candidate
-from tlsreplay.protocol.keys.secrets import TrafficKeys
+from tlsreplay.protocol.keys.secrets import Secret, TrafficKeys
 from tlsreplay.protocol.keys.tls12 import DeflateKeys
 from tlsreplay.protocol.problems import Problem, broken
 from tlsreplay.transport.deflate import Deflate
 from tlsreplay.transport.protection import Aead12, Aead13, Block, Plaintext, Protection, Stream
+from tlsreplay.transport.record_steps import Position, record_check
 from tlsreplay.transport.stream.records import Record
 
 _TLS13_SUITES = range(0x1301, 0x1306)
@@ -25,15 +28,26 @@ def suites_to_try(keys: TrafficKeys, secret: Candidate) -> list[Suite]:
     return [suite for suite in suites if size_of(suite.hash) == len(secret.value)]
 
 
+def suspects(keys: TrafficKeys) -> Iterator[tuple[Suite, Step]]:
+    """What a record that did not open may be under. A mistake may give a secret of any size."""
+    for candidate in () if keys.unsupported else keys.secret.likely:
+        for suite in [keys.suite] if keys.suite else suites_to_try(keys, candidate):
+            yield suite, keys.secret.step(candidate.value)
+
+
+def bad_record_mac(secret: Secret) -> Problem:
+    text = f"does not authenticate under {secret.label} (bad record MAC)"
+    return broken("record-mac", None, text).failing(secret.failed_checks)
+
+
 def protection(keys: TrafficKeys, suite: Suite, secret: bytes) -> Protection:
-    bulk = suite.bulk
+    bulk, steps = suite.bulk, keys.write_keys(suite, keys.secret.step(secret))
     assert bulk is not None
-    if not keys.expand:
-        expand = Hkdf(suite.hash).expand_label
-        return Aead13(
-            bulk, expand(secret, "key", size=bulk.key_size), expand(secret, "iv", size=12)
-        )
-    cipher = _before_tls13(keys, suite, bulk, *keys.expand(secret))
+    mac_key, key, iv = (steps.get(name, NOTHING).value for name in ("MAC_key", "key", "iv"))
+    cipher = (
+        _before_tls13(keys, suite, bulk, mac_key, key, iv) if keys.expand else Aead13(bulk, key, iv)
+    )
+    cipher.keys = steps
     return Deflate(cipher) if isinstance(keys, DeflateKeys) else cipher
 
 
@@ -50,8 +64,10 @@ def _before_tls13(
 class RecordCipher:
     """Seals or opens the records of one sender under one set of keys."""
 
-    def __init__(self, keys: TrafficKeys) -> None:
-        self.keys, self.secret = keys, keys.secret
+    def __init__(self, keys: TrafficKeys, previous: "RecordCipher | None" = None) -> None:
+        self.keys, self.secret, self.previous = keys, keys.secret, previous
+        self.opened = 0  # how many records
+        self._last_block = b""  # of the last of those
         self.protection: Protection | None = None
         self._lost_sequence = False
 
@@ -69,6 +85,13 @@ class RecordCipher:
         return self.protection
 
     def open(self, record: Record) -> Plaintext | None:
+        if plain := self._open(record):
+            self.opened += 1
+            if isinstance(self.protection, Block):
+                self._last_block = self.protection.chained_iv
+        return plain
+
+    def _open(self, record: Record) -> Plaintext | None:
         if self.protection:
             plain = self.protection.open(record)
             if plain:  # if the secret was in doubt, only the records before this one were wrong
@@ -90,19 +113,24 @@ class RecordCipher:
         if self.keys.unsupported:
             return self.keys.unsupported
         known = self.secret.known
-        self.secret.tried(None)
+        earlier = self.previous.opened if self.previous else 0
+        position = Position(self.opened, earlier, self._last_block, has_opened=self.opened > 0)
+        self.secret.failed(partial(self._checks, record, position))
         if known is None or self._lost_sequence:  # a later proof cannot bring back the sequence
             self._lost_sequence = True
             return self.secret.missing
         if self.protection is None and (trial := next(self._trials([known]), None)):
             self.protection = trial[1]
             self.protection.open(record)
-        text = f"does not authenticate under {self.secret.label} (bad record MAC)"
-        return broken("record-mac", None, text)
+        return bad_record_mac(self.secret)
+
+    def _checks(self, record: Record, position: Position) -> Iterator[Step]:
+        for suite, secret in suspects(self.keys):
+            yield record_check(self.keys, suite, secret, record, position)
 
 
 class RecordCiphers(dict[TrafficKeys, RecordCipher]):
     """One direction's cipher for each set of keys, made on first use."""
 
     def __missing__(self, keys: TrafficKeys) -> RecordCipher:
-        return self.setdefault(keys, RecordCipher(keys))
+        return self.setdefault(keys, RecordCipher(keys, next(reversed(self.values()), None)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
-from tlsreplay.protocol.problems import Problem, broken
+from tlsreplay.protocol.problems import LazySteps, Problem, broken
 from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import Side
 from tlsreplay.transport.protection import Plaintext
@@ -69,6 +69,7 @@ class Event(NamedTuple):
     # Timing decides whether it is there: it is a repeat, an acknowledgement or a dropped datagram.
     is_incidental: bool = False
     streams: tuple[StreamPart, ...] = ()
+    trace: tuple[LazySteps, ...] = ()  # what the key schedule computed for it
 
     @property
     def name(self) -> str:
@@ -107,7 +108,7 @@ def deliver(
         message = m.Unreadable(raw)
         return Event(sender, message, fragments, problems, Unread.MESSAGE, subject, error.offset)
     problems = conversation.accept(sender, message, hashed, epoch, problems)
-    return Event(sender, message, fragments, problems)
+    return Event(sender, message, fragments, problems, trace=conversation.keys.take_trace())
 
 
 @cache

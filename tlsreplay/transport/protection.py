@@ -1,6 +1,7 @@
 """Record protection. One object serves one sender under one key, for sealing or for opening."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from cryptography.exceptions import InvalidTag
@@ -8,10 +9,21 @@ from cryptography.hazmat.decrepit.ciphers import algorithms as decrepit
 from cryptography.hazmat.primitives.ciphers import Cipher, aead, algorithms, modes
 
 from tlsreplay.crypto.hashing import digest, hmac, size_of, ssl3_pads, xor
+from tlsreplay.crypto.steps import Step
 from tlsreplay.crypto.suites import Bulk
 from tlsreplay.protocol.problems import Problem
 from tlsreplay.transport.stream.records import Record, header
 from tlsreplay.wire.registry import APPLICATION_DATA, SSL3, TLS11
+
+NONCE_BYTES = 12
+
+
+class Sealing(NamedTuple):
+    """How a record that opened was protected, for a trace."""
+
+    protection: "Protection"
+    sequence: bytes
+    additional_data: bytes
 
 
 class Plaintext(NamedTuple):
@@ -25,9 +37,11 @@ class Plaintext(NamedTuple):
     compressed: bytes = b""  # `data` as it was sealed, where records are compressed
     inflate_problem: Problem | None = None  # why `compressed` gave no `data`
     mac: bytes = b""  # to be encrypted with the content, in place of the right one
+    sealing: Sealing | None = None
 
 
 class Protection:
+    keys: Mapping[str, Step] = MappingProxyType({})  # the steps that gave its keys
     sequence = 0
     nonce_size = 0  # of the explicit part, which comes before the ciphertext
     connection_id = b""  # of the DTLS 1.2 record in hand
@@ -67,18 +81,34 @@ def _algorithm(bulk: Bulk, key: bytes) -> Any:
     return getattr(decrepit, bulk.algorithm)(key)
 
 
+def record_mac(version: int, name: str, key: bytes, content: bytes) -> bytes:
+    if version > SSL3:
+        return hmac(name, key, content)
+    inner, outer = ssl3_pads(name)  # RFC 6101 §5.2.3.1
+    return digest(name, key + outer + digest(name, key + inner + content))
+
+
+def record_nonce(iv: bytes, sequence: bytes, explicit: bytes = b"") -> bytes:
+    return iv + explicit if len(iv) < NONCE_BYTES else xor(iv, sequence)
+
+
 class _WithMac(Protection):
     def __init__(self, version: int, mac: str, mac_key: bytes) -> None:
         self.version, self.mac_name, self.mac_key = version, mac, mac_key
         self.mac_size = size_of(mac)
 
+    def covered(self, sequence: bytes, content_type: int, version: int, length: int) -> bytes:
+        if self.version == SSL3:
+            return sequence + bytes([content_type]) + length.to_bytes(2)
+        return super().covered(sequence, content_type, version, length)
+
     def mac(self, sequence: bytes, content_type: int, version: int, data: bytes) -> bytes:
-        name, key = self.mac_name, self.mac_key
-        if self.version > SSL3:
-            return hmac(name, key, self.covered(sequence, content_type, version, len(data)) + data)
-        inner, outer = ssl3_pads(name)  # RFC 6101 §5.2.3.1
-        content = sequence + bytes([content_type]) + len(data).to_bytes(2) + data
-        return digest(name, key + outer + digest(name, key + inner + content))
+        content = self.covered(sequence, content_type, version, len(data)) + data
+        return record_mac(self.version, self.mac_name, self.mac_key, content)
+
+    def sealing(self, sequence: bytes, record: Record, data: bytes) -> Sealing:
+        head = self.covered(sequence, record.content_type, record.version, len(data))
+        return Sealing(self, sequence, head)
 
     def with_mac(self, plain: Plaintext, data: bytes) -> bytes:
         right = self.mac(self.next_sequence(), plain.content_type, plain.version, data)
@@ -106,8 +136,11 @@ class Stream(_WithMac):
         )
 
     def open(self, record: Record) -> Plaintext | None:
-        data = self.without_mac(self.next_sequence(), record, self.crypt(record.fragment))
-        return None if data is None else Plaintext(record.content_type, record.version, data)
+        sequence = self.next_sequence()
+        if (data := self.without_mac(sequence, record, self.crypt(record.fragment))) is None:
+            return None
+        sealing = self.sealing(sequence, record, data)
+        return Plaintext(record.content_type, record.version, data, sealing=sealing)
 
 
 class Block(_WithMac):
@@ -141,9 +174,8 @@ class Block(_WithMac):
         fragment = self.with_mac(plain, body) if self.mac_outside else body
         return Record(plain.content_type, plain.version, fragment)
 
-    def open(self, record: Record) -> Plaintext | None:
-        sequence = self.next_sequence()
-        body = record.fragment[: -self.mac_size] if self.mac_outside else record.fragment
+    def decrypt(self, body: bytes) -> tuple[bytes, bytes] | None:
+        """The content and its padding. None if the padding is wrong."""
         nonce, blocks = body[: self.nonce_size], body[self.nonce_size :]
         if not blocks or len(blocks) % self.block_size:
             return None
@@ -155,14 +187,22 @@ class Block(_WithMac):
         # SSLv3 fixes only the padding's length (RFC 6101 §5.2.3.2).
         if count > self.block_size if self.version == SSL3 else padding != padded[-1:] * count:
             return None
-        if self.mac_outside:
-            authentic = self.without_mac(sequence, record, record.fragment) is not None
-            data = content if authentic else None
-        else:
-            data = self.without_mac(sequence, record, content)
-        if data is None:
+        return content, padding
+
+    def open(self, record: Record) -> Plaintext | None:
+        sequence = self.next_sequence()
+        body = record.fragment[: -self.mac_size] if self.mac_outside else record.fragment
+        if not (decrypted := self.decrypt(body)):
             return None
-        return Plaintext(record.content_type, record.version, data, nonce, padding)
+        content, padding = decrypted
+        covered = self.without_mac(
+            sequence, record, record.fragment if self.mac_outside else content
+        )
+        if covered is None:
+            return None
+        data, nonce = content if self.mac_outside else covered, body[: self.nonce_size]
+        sealing = self.sealing(sequence, record, covered)
+        return Plaintext(record.content_type, record.version, data, nonce, padding, sealing=sealing)
 
 
 class _Aead(Protection):
@@ -173,10 +213,10 @@ class _Aead(Protection):
         else:
             self.cipher = aead.AESGCM(key) if bulk.mode == "GCM" else aead.ChaCha20Poly1305(key)
         self.iv, self.tag_size = iv, bulk.tag_size
-        self.nonce_size = 12 - len(iv)
+        self.nonce_size = NONCE_BYTES - len(iv)
 
     def nonce(self, sequence: bytes, explicit: bytes = b"") -> bytes:
-        return self.iv + explicit if self.nonce_size else xor(self.iv, sequence)
+        return record_nonce(self.iv, sequence, explicit)
 
     def decrypt(self, nonce: bytes, body: bytes, associated: bytes) -> bytes | None:
         try:
@@ -207,9 +247,10 @@ class Aead12(_Aead):
             sequence, record.content_type, record.version, len(body) - self.tag_size
         )
         data = self.decrypt(self.nonce(sequence, explicit), body, head)
-        return (
-            None if data is None else Plaintext(record.content_type, record.version, data, explicit)
-        )
+        if data is None:
+            return None
+        sealing = Sealing(self, sequence, head)
+        return Plaintext(record.content_type, record.version, data, explicit, sealing=sealing)
 
 
 class Aead13(_Aead):
@@ -229,9 +270,11 @@ class Aead13(_Aead):
 
     def open(self, record: Record) -> Plaintext | None:
         head = self.additional_data(record.content_type, record.version, len(record.fragment))
-        inner = self.decrypt(self.nonce(self.next_sequence()), record.fragment, head)
+        sequence = self.next_sequence()
+        inner = self.decrypt(self.nonce(sequence), record.fragment, head)
         if inner is None:
             return None
         content = inner.rstrip(b"\0")
         content_type = content[-1] if content else 0
-        return Plaintext(content_type, record.version, content[:-1], b"", inner[len(content) :])
+        padding, sealing = inner[len(content) :], Sealing(self, sequence, head)
+        return Plaintext(content_type, record.version, content[:-1], b"", padding, sealing=sealing)

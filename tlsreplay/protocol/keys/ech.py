@@ -1,12 +1,14 @@
 """What Encrypted Client Hello computes: the payload of an outer hello, and the confirmation."""
 
 from tlsreplay.crypto import hpke
-from tlsreplay.crypto.hashing import HASHES, hmac, size_of
+from tlsreplay.crypto.hashing import HASHES
 from tlsreplay.crypto.hkdf import Hkdf
+from tlsreplay.crypto.steps import Given, Step, hash_of
 from tlsreplay.crypto.suites import suite_of
 from tlsreplay.keyring.keyring import EchSecret
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.protocol.transcript_hash import TranscriptHash
+from tlsreplay.sides import CLIENT, SERVER
 from tlsreplay.wire import ech
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -61,17 +63,25 @@ def with_signal(hello: m.ServerHello, signal: bytes) -> m.ServerHello:
     return hello.replace(random=hello.random[: -ech.CONFIRMATION_BYTES] + signal)
 
 
-def confirmation(h: Handshake, inner: m.ClientHello, hello: m.ServerHello) -> bytes | None:
+def confirmation_step(h: Handshake, inner: m.ClientHello, hello: m.ServerHello) -> Step | None:
     """How the next hello of a server accepts ECH (RFC 9849 §7.2). None if no such hello can."""
     suite = suite_of(hello.cipher_suite)
     if hello.selected_version != TLS13 or not suite or suite.hash not in HASHES:
         return None
-    transcript, label = TranscriptHash(), "ech accept confirmation"
-    transcript.add(bytes(h.transcript) if h.retry else inner.encode())
+    transcript, label = h.transcript.copy(), "ech accept confirmation"
+    if not h.retry:
+        transcript = TranscriptHash()
+        transcript.add(CLIENT, inner.name, inner.encode())
     if isinstance(hello, m.HelloRetryRequest):
         transcript.restart_for_retry(suite.hash)
         label = f"hrr {label}"
-    transcript.add(with_signal(hello, bytes(ech.CONFIRMATION_BYTES)).encode())
-    secret = hmac(suite.hash, bytes(size_of(suite.hash)), inner.random)
+    transcript.add(SERVER, hello.name, with_signal(hello, bytes(ech.CONFIRMATION_BYTES)).encode())
     hkdf = Hkdf(suite.hash, h.transport.label_prefix)
-    return hkdf.derive_secret(secret, label, bytes(transcript), ech.CONFIRMATION_BYTES)
+    secret = hkdf.extract("ech_confirmation_secret", hkdf.zeros, Given(inner.random))
+    hashed = hash_of(suite.hash, transcript.so_far())
+    return hkdf.expand_label("accept_confirmation", secret, label, hashed, ech.CONFIRMATION_BYTES)
+
+
+def confirmation(h: Handshake, inner: m.ClientHello, hello: m.ServerHello) -> bytes | None:
+    step = confirmation_step(h, inner, hello)
+    return step.value if step else None

@@ -1,18 +1,22 @@
 """What a TLS 1.3 ClientHello derives before any version is chosen: binders and the 0-RTT key."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from tlsreplay.crypto.hashing import size_of
 from tlsreplay.crypto.hkdf import Hkdf
+from tlsreplay.crypto.steps import Given, Join, Missing, Step, hash_of
 from tlsreplay.keyring.keyring import Candidate, Session
 from tlsreplay.protocol.keys.schedule import Keys
 from tlsreplay.protocol.keys.secrets import Epoch, Secret, TrafficKeys
-from tlsreplay.protocol.problems import Cause, Problem, broken, note
+from tlsreplay.protocol.problems import Cause, Problem, broken, comparison, note
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS13
+
+UNKNOWN = "the PSK is unknown: pass --psk, or keep the file that issued the ticket beside this"
 
 
 def _hkdf(h: Handshake, binder_size: int) -> Hkdf:
@@ -40,16 +44,27 @@ def _bound(hello: m.ClientHello) -> ext.OfferedPsks | None:
     return psks if psks and hello.all_extensions[-1].form is ext.OFFERED_PSKS else None
 
 
+@dataclass(eq=False, repr=False)
+class TruncatedHello(Step):
+    """A ClientHello without its list of binders (RFC 8446 §4.2.11.2)."""
+
+    hello: bytes
+    binders: tuple[bytes, ...]
+
+    def compute(self) -> bytes:
+        return self.hello[: -2 - sum(1 + len(binder) for binder in self.binders)]
+
+
 def _binders(
     h: Handshake, hello: m.ClientHello, psks: ext.OfferedPsks
-) -> Callable[[Candidate, int], bytes]:
-    """A function from a PSK and a binder's size to that binder (RFC 8446 §4.2.11.2)."""
-    truncated = hello.encode()[: -2 - sum(1 + len(binder) for binder in psks.binders)]
-    covered = bytes(h.transcript) + truncated
+) -> Callable[[Candidate, int], Step]:
+    """A function from a PSK and a binder's size to that binder."""
+    truncated = TruncatedHello("", {}, hello.encode(), psks.binders)
+    covered = Join("", {"earlier hellos": h.transcript.so_far(), "truncated hello": truncated})
 
     @cache
-    def binder(key: Candidate, size: int) -> bytes:
-        return _hkdf(h, size).binder(key.value, not key.suite, covered)
+    def binder(key: Candidate, size: int) -> Step:
+        return _hkdf(h, size).binder(Given(key.value), not key.suite, covered)
 
     return binder
 
@@ -61,7 +76,7 @@ def with_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> m.ClientHell
     binders, compute = list(psks.binders), _binders(h, hello, psks)
     for index, offer in enumerate(psks.identities[: len(binders)]):
         if key := _candidates(h, keys, index, offer.identity).known:
-            binders[index] = compute(key, len(binders[index]))
+            binders[index] = compute(key, len(binders[index])).value
     return hello.with_extension(ext.OFFERED_PSKS(psks.replace(binders=tuple(binders))))
 
 
@@ -72,17 +87,24 @@ def check_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> Iterator[Pr
     for index, (offer, binder) in enumerate(zip(psks.identities, psks.binders, strict=False)):
         secret = _candidates(h, keys, index, offer.identity)
         field = f"extensions.pre_shared_key.binders.{index}"
-        matching = (key for key in secret.candidates if compute(key, len(binder)) == binder)
+        size = len(binder)
+        matching = (key for key in secret.candidates if compute(key, size).value == binder)
         secret.proven = next(matching, None)
         if not secret.candidates:
             text = "the binder is not checked, because its PSK is unknown"
+            keys.traced(Missing("binder", {}, UNKNOWN))
             yield note(text, field, Cause.UNKNOWN_PSK)
-        elif not secret.proven and secret.candidates[0].suite:
+            continue
+        expected = keys.traced(compute(secret.proven or secret.candidates[0], size))
+        if secret.proven:
+            continue
+        if secret.candidates[0].suite:
             problem = broken("binder", field, "the binder does not match its ticket's PSK")
-            yield problem.expecting(compute(secret.candidates[0], len(binder)))
-        elif not secret.proven:
+            problem = problem.expecting(expected.value)
+        else:
             problem = broken("binder", field, "the binder does not match the given PSK")
-            yield problem._replace(cause=Cause.GIVEN_PSK)
+            problem = problem._replace(cause=Cause.GIVEN_PSK)
+        yield problem.failing(comparison(expected, binder))
 
 
 def known(h: Handshake, keys: Keys, index: int) -> Candidate | None:
@@ -90,6 +112,10 @@ def known(h: Handshake, keys: Keys, index: int) -> Candidate | None:
     secret = keys.secrets.get((h.number, _label(h, index)))
     key = secret and secret.known
     return key._replace(trusted=bool(secret.proven)) if secret and key else None
+
+
+def step_of(key: Candidate | None) -> Step:
+    return Given(key.value) if key else Missing("", {}, UNKNOWN)
 
 
 def session_of(h: Handshake, keys: Keys, index: int) -> Session | None:
@@ -131,11 +157,13 @@ def traffic_secret(h: Handshake, keys: Keys, label: str, derived: list[Candidate
 
 def early_keys(h: Handshake, keys: Keys) -> TrafficKeys:
     """The keys of early data, which follow from the first PSK (RFC 8446 §4.2.10)."""
-    derived = []
-    psks = h.client_hello.get(ext.OFFERED_PSKS)
-    if psks and psks.binders and (key := known(h, keys, 0)):
-        hkdf = _hkdf(h, len(psks.binders[0]))
-        value = hkdf.derive_secret(hkdf.early_secret(key.value), "c e traffic", bytes(h.transcript))
-        derived.append(key._replace(value=value))
+    psks, key = h.client_hello.get(ext.OFFERED_PSKS), known(h, keys, 0)
+    hkdf = _hkdf(h, len(psks.binders[0]) if psks and psks.binders else 0)
+    early, hashed = hkdf.early_secret(step_of(key)), hash_of(hkdf.hash, h.transcript.so_far())
+    step = hkdf.derive_secret("client_early_traffic_secret", early, "c e traffic", hashed)
+    derived = [key._replace(value=step.value)] if key else []
     secret = traffic_secret(h, keys, "CLIENT_EARLY_TRAFFIC_SECRET", derived)
-    return TrafficKeys(Epoch.EARLY, secret, None)
+    secret.derivation = lambda _: step
+    exporter = hkdf.derive_secret("early_exporter_master_secret", early, "e exp master", hashed)
+    keys.trace(lambda: [secret.step(), exporter])
+    return TrafficKeys(Epoch.EARLY, secret, None, label_prefix=hkdf.prefix)

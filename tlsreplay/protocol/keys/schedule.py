@@ -4,12 +4,16 @@ Each computed value has one method here. A checker compares with it, and a sende
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 from tlsreplay.crypto.signatures import Scheme
+from tlsreplay.crypto.steps import Missing, Step
 from tlsreplay.keyring.keyring import Agreement, Candidate, Session, Source
 from tlsreplay.protocol import order
+from tlsreplay.protocol.keys import exchange
 from tlsreplay.protocol.keys.secrets import KnownSecrets, Secret, TrafficKeys
-from tlsreplay.protocol.problems import Problem, unchecked
+from tlsreplay.protocol.problems import LazySteps, Problem, unchecked
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import Side
 from tlsreplay.wire import messages as m
@@ -18,6 +22,15 @@ Signed = m.ServerKeyExchange | m.CertificateVerify
 
 _KEYLOG_ADVICE = "pass a key log with --keylog, or put one beside the file as NAME.keylog"
 _LINE_ADVICE = "add the right line to the key log"
+
+
+class SignedContent(NamedTuple):
+    step: Step
+    trusted: bool = True  # False if it rests on a secret that is in doubt
+
+    @property
+    def value(self) -> bytes:
+        return self.step.value
 
 
 class Keys:
@@ -29,6 +42,19 @@ class Keys:
         self.current: dict[Side, TrafficKeys] = {}
         self.early: TrafficKeys | None = None  # while the client may still send 0-RTT records
         self.wanted: set[bytes] = set()  # the sessions that were looked for
+        self._trace: list[LazySteps] = []
+
+    def trace(self, steps: LazySteps) -> None:
+        """Have a trace show these steps, and those that lead to them, at the message in hand."""
+        self._trace.append(steps)
+
+    def traced(self, step: Step) -> Step:
+        self.trace(lambda: [step])
+        return step
+
+    def take_trace(self) -> tuple[LazySteps, ...]:
+        taken, self._trace = tuple(self._trace), []
+        return taken
 
     def secret(
         self,
@@ -79,18 +105,26 @@ class Schedule:
         """Whether a record opened under a TLS 1.3 secret that we derived from the hellos."""
         return False
 
+    def finished(self, sender: Side) -> Step:
+        """The verify_data of a sender's next Finished."""
+        return Missing("verify_data", {}, "no version has been chosen")
+
     def verify_data(self, sender: Side) -> bytes | None:
-        """The next Finished. None if its secret is unknown."""
-        return None
+        """None if its secret is unknown."""
+        return self.finished(sender).known
 
     @property
     def unknown_secret(self) -> Problem:
         """What to say of a proof that needs a secret which we lack."""
         return unchecked("its secret is unknown")
 
-    def signed_contents(self, sender: Side, message: Signed, scheme: Scheme) -> list[Candidate]:
+    def signed_contents(self, sender: Side, message: Signed, scheme: Scheme) -> list[SignedContent]:
         """What a signature covers: one value, unless it depends on a secret that is in doubt."""
         return []
+
+    def exported(self, label: str, size: int) -> bytes | None:
+        """Keying material with no context (RFC 5705 §4, RFC 8446 §7.5), if its secret is known."""
+        return None
 
     def issued(self) -> list[Session]:
         """The sessions that this handshake lets a later connection resume."""
@@ -100,8 +134,14 @@ class Schedule:
         """The same, but it may leave out those that an earlier call returned."""
         return self.issued()
 
-    def agree(self, agreement: Agreement) -> tuple[bytes | None, list[Problem]]:
-        try:
-            return self.keys.keyring.shared_secret(agreement), []
-        except ValueError:  # the rules for public values have said what is wrong
-            return None, []
+    def agree(self, agreement: Agreement) -> Step:
+        agreed = None
+        with suppress(ValueError):  # the rules for public values have said what is wrong
+            agreed = self.keys.keyring.shared_secret(agreement)
+        return exchange.shared_secret(agreement, agreed)
+
+    def _change_keys(self, keys: TrafficKeys) -> None:
+        self.keys.current[keys.sender] = keys
+        # QUIC's labels depend on its version, so there the packets show the keys.
+        if (suite := keys.suite) and suite.bulk and self.h.transport.name != "quic":
+            self.keys.trace(lambda: keys.write_keys(suite, keys.secret.step()).values())

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
+from tlsreplay.crypto.hkdf import Hkdf
+from tlsreplay.crypto.steps import Inputs, NoValue, Step
 from tlsreplay.crypto.suites import Suite
 from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import Candidate
-from tlsreplay.protocol.problems import Problem, unchecked
+from tlsreplay.protocol.problems import LazySteps, Problem, unchecked
+from tlsreplay.sides import CLIENT, Side
 from tlsreplay.wire.registry import TLS13
 
 KnownSecrets = dict[tuple[int, str], Candidate]  # by handshake number and label
@@ -29,6 +32,22 @@ class Secret:
         self._obstacle: str | None = None
         self.proven: Candidate | None = None
         self.has_failed = False  # a record did not open under it
+        self.derivation: Callable[[bytes | None], Step | None] = lambda candidate: None
+        # The secrets that its sender used before it, and that the other side uses meanwhile.
+        self.previous: Secret | None = None
+        self.counterpart: Secret | None = None
+        self._first_failure: LazySteps | None = None
+        self._steps: dict[bytes | None, Step] = {}
+
+    def step(self, value: bytes | None = None) -> Step:
+        """A candidate as an input to other steps. By default it is the known one, if any is."""
+        value = value or (self.known.value if self.known else None)
+        if value not in self._steps:
+            derivation = self.derivation(value)
+            inputs = {"derivation": derivation} if derivation else {}
+            name = derivation.name if derivation else self.label
+            self._steps[value] = SecretStep(name, inputs, self, value)
+        return self._steps[value]
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -53,6 +72,14 @@ class Secret:
         self.proven = self.proven or opener
         self.has_failed = self.has_failed or not opener
 
+    def failed(self, checks: LazySteps) -> None:
+        """A transport reports how it checked a record that did not open. The first one is kept."""
+        self.tried(None)
+        self._first_failure = self._first_failure or checks
+
+    def failed_checks(self) -> Iterable[Step]:
+        return self._first_failure() if self._first_failure else ()
+
     @property
     def is_contradicted(self) -> bool:
         """Whether it was tried on records and opened none."""
@@ -67,7 +94,25 @@ class Secret:
         )
         advice = self._obstacle or ", or ".join(self.advice)
         random = f"its client random is {self.client_random.hex()}"
-        return unchecked(f"the secret {self.label} {wrong}: {advice}; {random}")
+        problem = unchecked(f"the secret {self.label} {wrong}: {advice}; {random}")
+        return problem.failing(self.failed_checks)
+
+
+@dataclass(eq=False, repr=False)
+class SecretStep(Step):
+    """It has a value even where its derivation has none, since a key log may give it."""
+
+    secret: Secret
+    candidate: bytes | None
+
+    def compute(self) -> bytes:
+        if self.candidate is None:
+            raise NoValue(f"{self.secret.label} is unknown: {', or '.join(self.secret.advice)}")
+        return self.candidate
+
+    def with_inputs(self, inputs: Inputs) -> Step:
+        derivation = inputs["derivation"]
+        return self if derivation.known is None else derivation
 
 
 class Epoch(StrEnum):
@@ -88,7 +133,17 @@ class TrafficKeys:
     secret: Secret
     suite: Suite | None  # None for early data, whose suite no message names
     # Before TLS 1.3: the MAC key, key and IV that follow from a master secret.
-    expand: Callable[[bytes], list[bytes]] | None = None
+    expand: Callable[[Step], Inputs] | None = None
     version: int = TLS13
     encrypt_then_mac: bool = False
     unsupported: Problem | None = None  # why no secret would let us open the records
+    sender: Side = CLIENT
+    label_prefix: bytes = b"tls13 "
+
+    def write_keys(self, suite: Suite, secret: Step) -> Inputs:
+        """The key, and the IV and MAC key where the cipher has them."""
+        if self.expand:
+            return self.expand(secret)
+        assert suite.bulk is not None
+        hkdf = Hkdf(suite.hash, self.label_prefix)
+        return hkdf.write_keys(self.sender, secret, suite.bulk.key_size)

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from tlsreplay.crypto import groups
-from tlsreplay.crypto.hashing import md5_sha1
+from tlsreplay.crypto.hashing import MD5_SHA1
 from tlsreplay.crypto.prf import prf_for, ssl3_keyed_hash
 from tlsreplay.crypto.publickeys import PublicKey, rsa_key
-from tlsreplay.crypto.signatures import MD5_SHA1, Scheme
+from tlsreplay.crypto.signatures import Scheme
+from tlsreplay.crypto.steps import Computed, Given, Hash, Join, Missing, Step
 from tlsreplay.crypto.suites import Suite
 from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import Agreement, Candidate, KeyTransport, Session
 from tlsreplay.protocol import order
-from tlsreplay.protocol.keys.schedule import Keys, Schedule, Signed
+from tlsreplay.protocol.keys.exchange import NO_PRIVATE_KEY, WithoutLeadingZeros
+from tlsreplay.protocol.keys.schedule import Keys, Schedule, Signed, SignedContent
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.problems import Problem, broken, unchecked
 from tlsreplay.protocol.rules import permitted
@@ -70,20 +72,35 @@ def _unsupported_cipher(hello: m.ServerHello, suite: Suite) -> Problem | None:
     return None
 
 
+def _premaster_step(candidate: Candidate) -> tuple[Step, bool]:
+    return Given(candidate.value, "pre_master_secret"), candidate.trusted
+
+
+def _with_psk(other: Step, psk: bytes) -> Step:
+    """RFC 4279 §2 to §4."""
+    return Computed(
+        "pre_master_secret",
+        {"other_secret": other, "psk": Given(psk)},
+        "each after its length",
+        lambda *parts: b"".join(prefixed(2, part) for part in parts),
+    )
+
+
 class Tls12Schedule(Schedule):
     def __init__(self, handshake: Handshake, keys: Keys, suite: Suite) -> None:
         super().__init__(handshake, keys)
-        self.suite, self.prf = suite, prf_for(handshake.version, suite)
         self.randoms = handshake.client_hello.random, handshake.server_hello.random
-        self.key_block = cache(lambda master: self.prf.key_block(master, *self.randoms))
-        self.shared: bytes | None = None
-        self.session_transcript = b""
+        self.suite, self.prf = suite, prf_for(handshake.version, suite, self.randoms)
+        self._key_block = cache(self.prf.key_block)
+        self._shared: Step | None = None
+        self._session_messages: Step = Given(b"")
         self.unsupported_cipher = _unsupported_cipher(handshake.server_hello, suite)
         self._resumable: list[Session] = []
-        self._premaster_of: dict[bytes, bytes] = {}
+        self._derived: dict[bytes, tuple[Step, bool]] = {}  # and whether each is trusted
         self.master = keys.secret(
             handshake.number, "CLIENT_RANDOM", self.randoms[0], self._masters, self._advice()
         )
+        self.master.derivation = self._derivation
 
     @property
     def table(self) -> order.Table:
@@ -102,10 +119,9 @@ class Tls12Schedule(Schedule):
 
     def after(self, sender: Side, message: m.Message) -> Iterator[Problem]:
         if isinstance(message, m.ClientKeyExchange):
-            self.session_transcript = bytes(self.h.transcript)
-            yield from self._exchange(message)
+            self._exchange(message)
         elif isinstance(message, m.ChangeCipherSpec):
-            self.keys.current[sender] = self.pending_keys(sender)
+            self._change_keys(self.pending_keys(sender))
         elif isinstance(message, m.ServerHello) and not self.h.resumed:
             yield from self._declined_session()
         elif isinstance(message, m.Finished) and sender == CLIENT:
@@ -133,7 +149,8 @@ class Tls12Schedule(Schedule):
     def _premaster(self) -> Iterator[Problem]:
         """Only a record shows that an RSA premaster secret is the one that the client used."""
         h, master = self.h, self.master.proven
-        premaster = self._premaster_of.get(master.value, b"") if master else b""
+        derived = self._derived.get(master.value) if master else None
+        premaster = derived[0]["secret"] if derived else b""
         exchange = h.get(CLIENT, m.ClientKeyExchange)
         if self.suite.key_exchange != "RSA" or self.suite.psk or not (exchange and premaster):
             return
@@ -151,28 +168,24 @@ class Tls12Schedule(Schedule):
             Epoch.ENCRYPTED,
             self.master,
             self.suite,
-            lambda master: self._write_keys(master, sender),
+            lambda master: self.prf.write_keys(self._key_block(master), sender),
             self.h.version,
             self.h.server_hello.has("encrypt_then_mac"),
             self.unsupported_cipher,
+            sender,
         )
 
-    def _write_keys(self, master: bytes, sender: Side) -> list[bytes]:
-        mac_key, key, iv = self.prf.write_keys(self.key_block(master), sender)
-        if self.suite.is_export:
-            key, iv = self.prf.export_key_and_iv(key, sender, *self.randoms)
-        return [mac_key, key, iv]
-
-    def _exchange(self, message: m.ClientKeyExchange) -> Iterator[Problem]:
+    def _exchange(self, message: m.ClientKeyExchange) -> None:
+        self._session_messages = self.h.transcript.so_far()
+        self.keys.trace(lambda: [self.master.step()])
         try:
             agreement = self._agreement(message)
         except Unsupported:
             return  # the rules for the message that holds the prime have said so
         if agreement:
-            self.shared, problems = self.agree(agreement)
-            if self.shared and self.suite.key_exchange in ("DHE", "DH"):
-                self.shared = self.shared.lstrip(b"\0")  # RFC 5246 §8.1.2
-            yield from problems
+            self._shared = self.agree(agreement)
+            if self.suite.key_exchange in ("DHE", "DH"):
+                self._shared = WithoutLeadingZeros("Z", {"shared_secret": self._shared})
 
     def _agreement(self, message: m.ClientKeyExchange) -> Agreement | None:
         """Each side's share is in its key exchange message, or else in its certificate."""
@@ -200,54 +213,74 @@ class Tls12Schedule(Schedule):
                     if 0 < session.version < TLS13:
                         self._resumable.append(session)
                         yield Candidate(session.secret, False)
-        for premaster, trusted, _ in self._premasters():
-            if h.server_hello.has("extended_master_secret"):
-                master = self.prf.extended_master_secret(premaster, self.session_transcript)
-            else:
-                master = self.prf.master_secret(premaster, *self.randoms)
-            self._premaster_of[master] = premaster
-            yield Candidate(master, trusted)
+        for premaster, trusted in self._premasters():
+            master = self._master_from(premaster)
+            self._derived.setdefault(master.value, (master, trusted))
+            yield Candidate(master.value, trusted)
         yield from self.keys.keyring.logged("CLIENT_RANDOM", self.randoms[0])
         yield from self.keys.keyring.logged("RSA Session-ID", h.server_hello.session_id)
 
-    def _premasters(self) -> Iterator[Candidate]:
+    def _master_from(self, premaster: Step) -> Step:
+        if self.h.server_hello.has("extended_master_secret"):
+            return self.prf.extended_master_secret(premaster, self._session_messages)
+        return self.prf.master_secret(premaster)
+
+    def _derivation(self, candidate: bytes | None) -> Step:
+        """The one that gave a candidate, or else that from the likeliest premaster secret."""
+        if candidate in self._derived:
+            return self._derived[candidate][0]
+        if self.h.resumed:
+            return Missing("master_secret", {}, "it is that of the resumed session")
+        for master, trusted in self._derived.values():
+            if trusted or self.suite.psk:
+                return master
+        unknown = Missing("pre_master_secret", {}, next(iter(self._advice()), NO_PRIVATE_KEY))
+        return self._master_from(unknown if self.suite.psk else self._shared or unknown)
+
+    def _premasters(self) -> Iterator[tuple[Step, bool]]:
+        """Each with whether it is trusted."""
         h, keyring = self.h, self.keys.keyring
         if not (message := h.get(CLIENT, m.ClientKeyExchange)):
             return
-        yield from keyring.logged("PMS_CLIENT_RANDOM", self.randoms[0])
-        others = [Candidate(self.shared, True)] if self.shared else []
+        yield from map(_premaster_step, keyring.logged("PMS_CLIENT_RANDOM", self.randoms[0]))
+        others = [(self._shared, True)] if self._shared and self._shared.known else []
         if self.suite.key_exchange == "RSA":
             key, version = encryption_key(h), h.client_hello.version
-            others += keyring.premasters(
-                KeyTransport(key, message.exchange, version, self.randoms[0])
-            )
+            transport = KeyTransport(key, message.exchange, version, self.randoms[0])
+            others += map(_premaster_step, keyring.premasters(transport))
         if message.psk_identity is None:
             yield from others
             return
-        for session in keyring.sessions(message.psk_identity):  # RFC 4279 §2 to §4
-            zeros = [Candidate(bytes(len(session.secret)), False)]
-            for other in others if self.suite.key_exchange else zeros:
-                yield Candidate(prefixed(2, other.value) + prefixed(2, session.secret), False)
+        for session in keyring.sessions(message.psk_identity):
+            zeros = [(Given(bytes(len(session.secret))), False)]
+            for other, _ in others if self.suite.key_exchange else zeros:
+                yield _with_psk(other, session.secret), False
 
-    def verify_data(self, sender: Side) -> bytes | None:
-        master = self.master.known
-        return master and self.prf.verify_data(master.value, sender, bytes(self.h.transcript))
+    def finished(self, sender: Side) -> Step:
+        return self.prf.verify_data(self.master.step(), sender, self.h.transcript.so_far())
 
     @property
     def unknown_secret(self) -> Problem:
         return self.master.missing
 
-    def signed_contents(self, sender: Side, message: Signed, scheme: Scheme) -> list[Candidate]:
+    def signed_contents(self, sender: Side, message: Signed, scheme: Scheme) -> list[SignedContent]:
         """RFC 5246 §7.4.3 and §7.4.8, RFC 6101 §5.6.8."""
         if isinstance(message, m.ServerKeyExchange):
             params = message.dh or message.ecdh or message.rsa
-            content = b"".join(self.randoms) + (params.write() if params else b"")
+            parts = self.prf.randoms().inputs | {"params": Given(params.write() if params else b"")}
         else:
-            content = bytes(self.h.transcript)
+            parts = {"messages": self.h.transcript.so_far()}
             if self.h.version == SSL3:
+                keyed = partial(ssl3_keyed_hash, "signed_content", messages=parts["messages"])
                 masters = self.master.candidates
-                return [c._replace(value=ssl3_keyed_hash(c.value, content)) for c in masters]
-        return [Candidate(md5_sha1(content) if scheme.hash == MD5_SHA1 else content, True)]
+                return [SignedContent(keyed(self.master.step(c.value)), c.trusted) for c in masters]
+        content = Join("signed_content", parts)
+        if scheme.hash == MD5_SHA1:
+            return [SignedContent(Hash("signed_digest", {"messages": content}, MD5_SHA1))]
+        return [SignedContent(content)]
+
+    def exported(self, label: str, size: int) -> bytes | None:
+        return self.prf.expand("", self.master.step(), label, self.prf.randoms(), size).known
 
     def issued(self) -> list[Session]:
         h, master = self.h, self.master.proven

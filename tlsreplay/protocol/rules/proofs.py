@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tlsreplay.crypto import signatures
-from tlsreplay.crypto.signatures import Scheme
+from tlsreplay.crypto.signatures import Scheme, SignatureCheck
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.keys import psk
 from tlsreplay.protocol.keys.schedule import Schedule, Signed
-from tlsreplay.protocol.problems import Problem, broken, unchecked
+from tlsreplay.protocol.problems import Problem, broken, comparison, unchecked
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import Side
 from tlsreplay.wire import messages as m
@@ -48,7 +48,8 @@ def check(
 def _finished(
     schedule: Schedule, sender: Side, message: m.Finished, checked: Counter[str]
 ) -> Iterator[Problem]:
-    if (expected := schedule.verify_data(sender)) is None:
+    step = schedule.keys.traced(schedule.finished(sender))
+    if (expected := step.known) is None:
         yield schedule.unknown_secret
         return
     if doubtful := schedule.doubtful_signature:
@@ -62,7 +63,8 @@ def _finished(
         text = f"is {message.verify_data[:48].hex()}, but the handshake gives {expected.hex()}"
         fits = len(message.verify_data) == len(expected)
         rule = "finished" if fits else "finished-length"
-        yield broken(rule, "verify_data", text).expecting(expected)
+        problem = broken(rule, "verify_data", text).expecting(expected)
+        yield problem.failing(comparison(step, message.verify_data))
 
 
 def _signature(
@@ -79,14 +81,18 @@ def _signature(
         )
         return
     contents = schedule.signed_contents(sender, message, scheme)
-    if any(signatures.verify(scheme, key, content.value, signature) for content in contents):
+    checks = [SignatureCheck("", {"content": c.step}, scheme, key, signature) for c in contents]
+    right = next((each for each in checks if each.known), None)
+    schedule.keys.trace(lambda: [right] if right else checks[:1])
+    if right:
         checked["signatures"] += 1
         checked["right"] += 1
         return
     text = f"the {scheme.name} signature does not verify with the {sender}'s certificate"
+    problem = broken("signature", "signature", text).failing(lambda: checks)
     if any(content.trusted for content in contents):
         checked["signatures"] += 1
-        yield broken("signature", "signature", text)
+        yield problem
     else:  # SSLv3 signs the master secret, which only the next record will prove
-        schedule.doubtful_signature = broken("signature", "signature", text).about(message)
+        schedule.doubtful_signature = problem.about(message)
         yield schedule.unknown_secret

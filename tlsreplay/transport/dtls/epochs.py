@@ -1,22 +1,25 @@
 """The keys of each of a sender's epochs. A record says its own number, so any may open next."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from tlsreplay.crypto.hashing import xor
 from tlsreplay.crypto.hkdf import Hkdf
-from tlsreplay.crypto.suites import Suite
+from tlsreplay.crypto.steps import Computed, Step
+from tlsreplay.crypto.suites import Bulk, Suite
 from tlsreplay.keyring.keyring import Candidate
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.keys.tls12 import DeflateKeys
-from tlsreplay.protocol.problems import Problem, broken, unchecked
+from tlsreplay.protocol.problems import Problem, unchecked
 from tlsreplay.sides import CLIENT, Side
 from tlsreplay.transport import cipher
 from tlsreplay.transport.dtls import records, rules
 from tlsreplay.transport.dtls.records import EPOCH_BITS, EpochField, Number, Record
 from tlsreplay.transport.protection import Aead13, Plaintext, Protection
+from tlsreplay.transport.record_steps import Position, record_check
 from tlsreplay.transport.stream.records import Record as Sealed
 from tlsreplay.wire import messages as m
 
@@ -29,17 +32,10 @@ _MOST_IDS = 64
 class Dtls13(Aead13):
     """RFC 9147 §4: the additional data is the header, before its sequence number is encrypted."""
 
-    def __init__(self, suite: Suite, secret: bytes, epoch: int) -> None:
-        assert suite.bulk is not None
-        expand, size = Hkdf(suite.hash, rules.DTLS.label_prefix).expand_label, suite.bulk.key_size
-        super().__init__(
-            suite.bulk, expand(secret, "key", size=size), expand(secret, "iv", size=12)
-        )
-        self._is_aes, self._mask_key = (
-            suite.bulk.algorithm == "AES",
-            expand(secret, "sn", size=size),
-        )
-        self._epoch, self._received_header = epoch, b""
+    def __init__(self, bulk: Bulk, epoch: int, key: bytes, iv: bytes, sn_key: bytes) -> None:
+        super().__init__(bulk, key, iv)
+        self._is_aes, self._mask_key = bulk.algorithm == "AES", sn_key
+        self._epoch, self.received_header = epoch, b""
 
     def masked(self, sequence: bytes, ciphertext: bytes) -> bytes:
         """Encrypt or decrypt a sequence number (RFC 9147 §4.2.3)."""
@@ -56,7 +52,7 @@ class Dtls13(Aead13):
 
     def additional_data(self, content_type: int, version: int, length: int) -> bytes:
         sequence = (self.sequence & 0xFFFF).to_bytes(2)
-        return self._received_header or records.unified_header(self._epoch, sequence, length)
+        return self.received_header or records.unified_header(self._epoch, sequence, length)
 
     def seal(self, plain: Plaintext) -> Sealed:
         least = _SAMPLE_BYTES - self.tag_size - 1 - len(plain.data)
@@ -71,7 +67,7 @@ class Dtls13(Aead13):
         ahead = (int.from_bytes(low) - expected) % span
         is_behind = ahead > span // 2 and expected + ahead >= span
         self.sequence = sequence = expected + ahead - (span if is_behind else 0)
-        self._received_header = record.header[:at] + low + record.header[at + len(low) :]
+        self.received_header = record.header[:at] + low + record.header[at + len(low) :]
         return sequence, self.open(Sealed(*record[:3]))
 
 
@@ -95,11 +91,21 @@ class EpochCipher:
                 candidate._replace(suite=suite.code),
                 cipher.protection(keys, suite, candidate.value)
                 if keys.expand
-                else Dtls13(suite, candidate.value, self.number),
+                else self._dtls13(suite, keys.secret.step(candidate.value)),
             )
             for candidate in (() if self.unsupported else keys.secret.likely)
             for suite in cipher.suites_to_try(keys, candidate)
         ]
+
+    def _dtls13(self, suite: Suite, secret: Step) -> Dtls13:
+        """RFC 9147 §4.2.3 adds a key for sequence numbers."""
+        keys, bulk = self.keys, suite.bulk
+        assert bulk is not None
+        hkdf, steps = Hkdf(suite.hash, keys.label_prefix), keys.write_keys(suite, secret)
+        steps["sn"] = hkdf.expand_label(f"{keys.sender}_sn_key", secret, "sn", size=bulk.key_size)
+        protection = Dtls13(bulk, self.number, *(step.value for step in steps.values()))
+        protection.keys = steps
+        return protection
 
     @property
     def is_hopeless(self) -> bool:
@@ -122,8 +128,27 @@ class EpochCipher:
                 self._expected = max(self._expected, sequence + 1)
                 return Number(self.number, sequence), plain
         self._failures += 1
-        self.keys.secret.tried(None)
+        self.keys.secret.failed(partial(self._checks, record, self._expected))
         return None
+
+    def _checks(self, record: Record, expected: int) -> Iterator[Step]:
+        keys, sealed = self.keys, Sealed(*record[:3])
+        for suite, secret in () if self.unsupported else cipher.suspects(keys):
+            sequence, header = self.number << 48 | int.from_bytes(record.sequence), b""
+            if not keys.expand:
+                protection = self._dtls13(suite, secret)
+                if not expected:  # with another key for it, the number would be another too
+                    opens = partial(self._opens, suite, record)
+                    yield Computed("", dict(protection.keys), "the tag", opens)
+                sequence = protection.open_near(record, expected)[0]
+                header = protection.received_header
+            position = Position(sequence, has_opened=expected > 0, epoch=self.number)
+            yield record_check(keys, suite, secret, sealed, position, header)
+
+    def _opens(self, suite: Suite, record: Record, *keys: bytes) -> bytes | None:
+        assert suite.bulk is not None
+        plain = Dtls13(suite.bulk, self.number, *keys).open_near(record, 0)[1]
+        return plain.data if plain else None
 
     def _open_with(self, protection: Protection, record: Record) -> tuple[int, Plaintext | None]:
         if isinstance(protection, Dtls13):
@@ -142,8 +167,7 @@ class EpochCipher:
         secret = self.keys.secret
         if self.unsupported or not secret.known:
             return self.unsupported or secret.missing
-        text = f"does not authenticate under {secret.label} (bad record MAC)"
-        return broken("record-mac", None, text)
+        return cipher.bad_record_mac(secret)
 
 
 class Epochs:

@@ -63,7 +63,7 @@ class OpenedPacket(m.Message):
         return self.opened.data
 
     def layout(self) -> Node:
-        data, number_at, frames_at, number, _ = self.opened
+        data, number_at, frames_at, number, *_ = self.opened
         header = Fields(data)
         header.opaque("flags", 1)
         if self.packet.kind is Kind.ONE_RTT:

@@ -1,13 +1,15 @@
 """Removing a packet's protection, when its secret, its header's length or its end is in doubt."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 
 from tlsreplay import limits
+from tlsreplay.crypto.steps import Step
 from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import Candidate
 from tlsreplay.protocol.keys.secrets import TrafficKeys
-from tlsreplay.transport.cipher import suites_to_try
+from tlsreplay.transport.cipher import suites_to_try, suspects
 from tlsreplay.transport.quic.packets import SMALLEST_DATAGRAM, Packet
 from tlsreplay.transport.quic.protection import PacketKeys, Unprotected
 from tlsreplay.transport.quic.spaces import Space
@@ -25,7 +27,10 @@ class Opener:
         self._failures = 0
 
     def open_long(self, packet: Packet, keys: TrafficKeys, space: Space) -> Unprotected | None:
-        return self._open(packet.data, packet.fields[-1].end, packet.version, keys, space)
+        number_at = packet.fields[-1].end
+        if not (opened := self._open(packet.data, number_at, packet.version, keys, space)):
+            keys.secret.failed(partial(_checks, packet, [number_at], packet.version, keys))
+        return opened
 
     def open_short(
         self, packet: Packet, version: int, id_sizes: Iterable[int], keys: TrafficKeys, space: Space
@@ -39,6 +44,7 @@ class Opener:
                 if opened := self._open(packet.data[:end], 1 + size, version, keys, space):
                     self._last_end = end
                     return opened
+        keys.secret.failed(partial(_checks, packet, [1 + size for size in id_sizes], version, keys))
         return None
 
     def _segment_ends(self, packet: Packet, id_size: int) -> Iterator[int]:
@@ -64,10 +70,19 @@ class Opener:
                     )
                 candidate = secret._replace(suite=suite.code)
                 if (version, candidate) not in self._keys:
-                    self._keys[version, candidate] = PacketKeys(version, suite, secret.value)
+                    step = keys.secret.step(secret.value)
+                    self._keys[version, candidate] = PacketKeys(version, suite, step, keys.sender)
                 trial = self._keys[version, candidate]
                 if opened := trial.open(data, number_at, space.largest, space.generation):
                     keys.secret.tried(candidate)
                     return opened
                 self._failures += 1
         return None
+
+
+def _checks(
+    packet: Packet, numbers_at: list[int], version: int, keys: TrafficKeys
+) -> Iterator[Step]:
+    for suite, secret in suspects(keys):
+        trial = PacketKeys(version, suite, secret, keys.sender)
+        yield from (trial.check(packet.data, number_at) for number_at in numbers_at)

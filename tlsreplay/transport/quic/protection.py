@@ -1,16 +1,19 @@
 """Packet and header protection (RFC 9001 §5 and §6, RFC 9369 §3.3)."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import lru_cache
 from typing import NamedTuple
 
 from cryptography.hazmat.primitives.ciphers import Cipher, aead, algorithms, modes
 
-from tlsreplay.crypto.hashing import hmac, xor
+from tlsreplay.crypto.hashing import xor
 from tlsreplay.crypto.hkdf import Hkdf
+from tlsreplay.crypto.steps import Computed, Given, Step
 from tlsreplay.crypto.suites import Suite, suite_of
-from tlsreplay.sides import Side
+from tlsreplay.sides import CLIENT, Side
 from tlsreplay.transport.protection import Aead13
+from tlsreplay.transport.record_steps import nonce_step
 from tlsreplay.wire.codec import prefixed
 from tlsreplay.wire.registry import CIPHER_SUITES, QUIC_V1, QUIC_V2
 
@@ -47,32 +50,57 @@ class Unprotected(NamedTuple):
     frames_at: int
     number: int
     generation: int  # how many key updates came before it
+    keys: "PacketKeys"
+
+    def steps(self) -> list[Step]:
+        """For a trace."""
+        cipher, header = self.keys.cipher(self.generation), self.data[: self.frames_at]
+        nonce = nonce_step(cipher.keys["iv"], Given(self.number.to_bytes(8)))
+        return [
+            *cipher.keys.values(),
+            self.keys.header_key,
+            nonce,
+            Given(header, "additional_data"),
+        ]
 
 
 class PacketKeys:
     """What follows from one sender's secret at one encryption level."""
 
-    def __init__(self, version: int, suite: Suite, secret: bytes) -> None:
+    def __init__(self, version: int, suite: Suite, secret: Step, sender: Side = CLIENT) -> None:
         assert suite.bulk is not None
-        self._label, self._bulk, self._hkdf = _VERSIONS[version].label, suite.bulk, Hkdf(suite.hash)
+        self._family, self._sender = f"{_VERSIONS[version].label} ", sender
+        self._bulk, self._hkdf = suite.bulk, Hkdf(suite.hash)
         self.secrets = [secret]  # by generation
         self._ciphers: dict[int, Aead13] = {}
-        self._mask = _masker(suite.bulk.algorithm, self._expand(secret, "hp", suite.bulk.key_size))
+        self.header_key = self._expand(f"{sender}_hp_key", secret, "hp", suite.bulk.key_size)
+        self._mask = _masker(suite.bulk.algorithm, self.header_key.value)
 
-    def _expand(self, secret: bytes, name: str, size: int = 0) -> bytes:
-        return self._hkdf.expand_label(secret, f"{self._label} {name}", size=size)
+    def _expand(self, name: str, secret: Step, label: str, size: int = 0) -> Step:
+        return self._hkdf.expand_label(name, secret, self._family + label, size=size)
 
     def cipher(self, generation: int) -> Aead13:
-        while len(self.secrets) <= generation:
-            self.secrets.append(self._expand(self.secrets[-1], "ku"))
+        while (count := len(self.secrets)) <= generation:
+            name = f"{self._sender}_application_traffic_secret_{count}"
+            self.secrets.append(self._expand(name, Given(self.secrets[-1].value), "ku"))
         if generation not in self._ciphers:
-            secret = self.secrets[generation]
-            key, iv = (
-                self._expand(secret, "key", self._bulk.key_size),
-                self._expand(secret, "iv", 12),
-            )
-            self._ciphers[generation] = Aead13(self._bulk, key, iv)
+            secret, size = self.secrets[generation], self._bulk.key_size
+            steps = self._hkdf.write_keys(self._sender, secret, size, self._family)
+            self._ciphers[generation] = Aead13(self._bulk, steps["key"].value, steps["iv"].value)
+            self._ciphers[generation].keys = steps
         return self._ciphers[generation]
+
+    def check(self, packet: bytes, number_at: int) -> Step:
+        """A step that has a value only if a sender's first packet opens under these keys."""
+
+        def opens(key: bytes, iv: bytes, header_key: bytes) -> bytes | None:
+            other = copy(self)
+            other._ciphers = {0: Aead13(self._bulk, key, iv)}
+            other._mask = _masker(self._bulk.algorithm, header_key)
+            opened = other.open(packet, number_at)
+            return opened.data if opened else None
+
+        return Computed("", {**self.cipher(0).keys, "hp": self.header_key}, "the tag", opens)
 
     def open(
         self, packet: bytes, number_at: int, largest: int = -1, generation: int = 0
@@ -91,7 +119,7 @@ class PacketKeys:
             cipher = self.cipher(tried)
             frames = cipher.decrypt(cipher.nonce(number.to_bytes(8)), packet[len(header) :], header)
             if frames is not None:
-                return Unprotected(header + frames, number_at, len(header), number, tried)
+                return Unprotected(header + frames, number_at, len(header), number, tried, self)
         return None
 
 
@@ -121,8 +149,10 @@ def initial_keys(version: int, connection_id: bytes, sender: Side) -> PacketKeys
     """`connection_id` is the destination of the client's first Initial packet."""
     suite = suite_of(CIPHER_SUITES["TLS_AES_128_GCM_SHA256"])
     assert suite is not None
-    secret = hmac(suite.hash, bytes.fromhex(_VERSIONS[version].salt), connection_id)
-    return PacketKeys(version, suite, Hkdf(suite.hash).expand_label(secret, f"{sender} in"))
+    hkdf, salt = Hkdf(suite.hash), Given(bytes.fromhex(_VERSIONS[version].salt))
+    initial = hkdf.extract("initial_secret", salt, Given(connection_id))
+    secret = hkdf.expand_label(f"{sender}_initial_secret", initial, f"{sender} in")
+    return PacketKeys(version, suite, secret, sender)
 
 
 def retry_tag(version: int, original_destination: bytes, without_tag: bytes) -> bytes:
