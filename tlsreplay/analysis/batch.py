@@ -76,9 +76,9 @@ class Batch:
 
     def _run_each(self, paths: Sequence[str], jobs: int | None) -> list[_Result]:
         jobs = min(jobs or min(_processors(), len(paths) // _FILES_WORTH_A_WORKER), len(paths))
-        if jobs < 2 or not all(map(_is_file, paths)) or not hasattr(os, "fork"):
+        if jobs < 2 or not all(map(_is_file, paths)):
             return list(map(self._run, paths))
-        from tlsreplay.analysis.sharing import shared_map  # slow to import
+        from tlsreplay.workers import shared_map  # slow to import
 
         return shared_map(self._run, paths, jobs)
 

@@ -13,7 +13,7 @@ from tlsreplay.formats.capture.connection import Assembled, TcpConnection
 from tlsreplay.formats.capture.datagrams import datagram_in
 from tlsreplay.formats.capture.files import BrokenCapture, Frame, Secrets
 from tlsreplay.formats.capture.packets import TCP, UDP, Dissector, describe
-from tlsreplay.formats.capture.segments import segment_in, usual_segment
+from tlsreplay.formats.capture.segments import segment_in
 from tlsreplay.formats.capture.skipped import Skipped
 from tlsreplay.formats.capture.stream import Damage
 from tlsreplay.formats.capture.tracker import Tracker
@@ -25,25 +25,21 @@ class Scan(Search):
         skipped = Skipped()
         dissector, tracker = Dissector(skipped), Tracker(self._take, self._is_wanted)
         udp = UdpTracker(self._take_udp, self.secrets)
-        breakage, everyone = None, not self.selection.hosts and not self.selection.ports
+        breakage = None
         try:
             for record in records:
                 if isinstance(record, Secrets):
                     self._add_secrets(record)
                     continue
                 self.packets += 1
-                number, link_type, frame, length = record
-                segment = usual_segment(number, link_type, frame)
-                if not segment:
-                    packet = dissector.packet(number, link_type, frame, length)
-                    if packet and packet.protocol == TCP:
-                        segment = segment_in(number, packet, skipped)
-                    elif packet and packet.protocol == UDP:
-                        datagram = datagram_in(number, packet)
-                        self.segments += bool(datagram and udp.add(datagram))
-                if segment:
-                    self.segments += 1
-                    if everyone or self.selection.admits(segment.source, segment.destination):
+                packet = dissector.packet(*record)
+                if packet and packet.protocol == UDP:
+                    datagram = datagram_in(record.number, packet)
+                    self.segments += bool(datagram and udp.add(datagram))
+                elif packet and packet.protocol == TCP:
+                    segment = segment_in(record.number, packet, skipped)
+                    self.segments += bool(segment)
+                    if segment and self.selection.admits(segment.source, segment.destination):
                         tracker.add(segment)
         except BrokenCapture as error:
             if not self.packets:

@@ -1,13 +1,11 @@
 """Writing files while the capture is read: it takes as much processor time as the reading."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
-from tlsreplay import limits
-from tlsreplay.captures import workers
+from tlsreplay import limits, workers
 
 Job = Callable[[], None]
 T = TypeVar("T")
@@ -21,7 +19,7 @@ class Writers:
     """Jobs go to other processes in batches, so a small import starts none."""
 
     def __init__(self) -> None:
-        self._pool = workers.forked(_PROCESSES) if hasattr(os, "fork") else ThreadPoolExecutor()
+        self._pool = workers.pool(_PROCESSES)
         self._running: deque[Future[None]] = deque()
         self._batch: list[Job] = []
         self._size = 0

@@ -6,6 +6,8 @@ import click
 
 from tlsreplay.cli.options import Command, Reading, with_options
 from tlsreplay.double.options import OPTIONS, Kind, Option, flag
+from tlsreplay.double.profile import unescaped
+from tlsreplay.live.sockets import checked_timeout
 
 _NEED_A_FILE = ("exact", "data")
 _TYPES = {Kind.NUMBER: int}
@@ -14,13 +16,11 @@ _TYPES = {Kind.NUMBER: int}
 def _bytes(context: click.Context, option: object, given: str | tuple[str, ...] | None) -> Any:
     if given is None or given == ():
         return None
-    from tlsreplay.double.profile import unescaped
 
     return unescaped(given) if isinstance(given, str) else list(map(unescaped, given))
 
 
 def seconds(context: click.Context, option: object, given: float) -> float:
-    from tlsreplay.live.sockets import checked_timeout
 
     return checked_timeout(given)
 

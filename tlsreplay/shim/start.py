@@ -5,7 +5,7 @@ It is run as a script, and imports nothing slow. workers.py is the other end.
 
 import _socket
 import marshal
-import posix
+import os
 import sys
 
 _FILE_FLAGS = ("-cert", "-key", "-serverinfo", "-CAfile", "-verifyCAfile")
@@ -39,13 +39,11 @@ def main() -> int:
     link = _socket.socket(_socket.AF_UNIX)
     try:
         link.connect(workers)
-        link.sendmsg(
-            [posix.getpid().to_bytes(8)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)]
-        )
-        link.sendall(marshal.dumps((arguments, files, posix.getcwd())))
+        link.sendmsg([os.getpid().to_bytes(8)], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
+        link.sendall(marshal.dumps((arguments, files, os.getcwd())))
         reply = link.recv(_REPLY_BYTES)  # an exit code, and then any complaint
         if complaint := reply[1:]:
-            posix.write(2, complaint)
+            os.write(2, complaint)
         return reply[0]
     except (OSError, IndexError):
         reason = "`tlsreplay shim` has ended, or has too many calls running at once"
@@ -56,4 +54,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    posix._exit(main())  # a harness waits for this, and an orderly exit takes 2 ms more
+    sys.exit(main())

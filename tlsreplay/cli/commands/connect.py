@@ -1,18 +1,19 @@
 import os
 import re
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tlsreplay.addresses import format_address, parse_address
 from tlsreplay.cli import liveoptions, playing, signals
 from tlsreplay.cli.options import Reading, reading_options
+from tlsreplay.double.factory import make_factory
 from tlsreplay.errors import Error
+from tlsreplay.live import sockets
+from tlsreplay.live.channel import Channel
+from tlsreplay.live.doubles import play_client
 from tlsreplay.sides import CLIENT
-
-if TYPE_CHECKING:
-    from tlsreplay.live.channel import Channel
 
 
 @click.command("connect")
@@ -42,9 +43,6 @@ def command(
       tlsreplay connect 127.0.0.1:8443 flow.txt --data any
       tlsreplay connect 127.0.0.1:8443 --fault corrupt:Finished --expect refused
     """
-    from tlsreplay.double.factory import make_factory
-    from tlsreplay.live import sockets
-    from tlsreplay.live.doubles import play_client
 
     signals.interrupt_on_sigterm()
     if file and (os.path.isfile(address) or not re.search(r"(^|:)[0-9]+$", address)):

@@ -3,8 +3,13 @@ from functools import partial
 
 import click
 
+from tlsreplay.analysis.diff.compare import compare
+from tlsreplay.analysis.diff.review import review_files, review_folders
 from tlsreplay.cli.options import Reading, reading_options
 from tlsreplay.errors import UsageError
+from tlsreplay.formats.folders import find_transcripts
+from tlsreplay.formats.text import STDIN
+from tlsreplay.report import changes
 
 
 @click.command("diff")
@@ -34,10 +39,6 @@ def command(
     \b
       tlsreplay diff old/testdata testdata
     """
-    from tlsreplay.analysis.diff.compare import compare
-    from tlsreplay.analysis.diff.review import review_files, review_folders
-    from tlsreplay.formats.text import STDIN
-    from tlsreplay.report import changes
 
     for path in {old, new} - {STDIN}:
         os.stat(path)  # so that a missing path is reported as that
@@ -59,7 +60,6 @@ def command(
 
 
 def _by_name(folder: str, reading: Reading) -> dict[str, str]:
-    from tlsreplay.formats.folders import find_transcripts
 
     paths = find_transcripts([folder], reading.exclude).paths
     return {os.path.relpath(path, folder): path for path in paths}

@@ -2,9 +2,18 @@ import os
 
 import click
 
+from tlsreplay.analysis.diff.compare import compare
+from tlsreplay.analysis.verify import analyse
 from tlsreplay.cli import playing
 from tlsreplay.cli.options import Reading, reading_options, warn
+from tlsreplay.edit.changes import changes_by_side
+from tlsreplay.edit.reseal import edit, seeded_keys
 from tlsreplay.errors import UsageError
+from tlsreplay.formats.store import dump
+from tlsreplay.formats.transcript import Transcript
+from tlsreplay.keyring.keyfiles import read_private_keys
+from tlsreplay.report import verdicts
+from tlsreplay.report.terminal import safe
 
 
 @click.command("edit")
@@ -26,15 +35,6 @@ def command(
       tlsreplay edit flow.txt -o new.txt set:NewSessionTicket.ticket_lifetime=604801
       tlsreplay edit flow.txt -o new.txt remove-extension:ClientHello:server_name
     """
-    from tlsreplay.analysis.diff.compare import compare
-    from tlsreplay.analysis.verify import analyse
-    from tlsreplay.edit.changes import changes_by_side
-    from tlsreplay.edit.reseal import edit, seeded_keys
-    from tlsreplay.formats.store import dump
-    from tlsreplay.formats.transcript import Transcript
-    from tlsreplay.keyring.keyfiles import read_private_keys
-    from tlsreplay.report import verdicts
-    from tlsreplay.report.terminal import safe
 
     playing.check_file(out)
     playing.check_apart([*reading.keys, *reading.keylogs], output=out)

@@ -3,9 +3,17 @@ from collections.abc import Sequence
 
 import click
 
+from tlsreplay.analysis.batch import Batch
+from tlsreplay.captures.exporting import Exporter
 from tlsreplay.cli import signals
+from tlsreplay.cli.given_secrets import given_secrets
 from tlsreplay.cli.options import Reading, reading_options
 from tlsreplay.errors import UsageError
+from tlsreplay.formats.capture.files import write_capture
+from tlsreplay.formats.store import write_output
+from tlsreplay.keyring.keyring import Keyring
+from tlsreplay.keyring.sources import KeyLog
+from tlsreplay.report import captures, verdicts
 
 
 @click.command("export")
@@ -22,14 +30,6 @@ def command(paths: tuple[str, ...], output: str, split: bool, reading: Reading) 
     \b
       tlsreplay export testdata/ -o flows.pcapng
     """
-    from tlsreplay.analysis.batch import Batch
-    from tlsreplay.captures.exporting import Exporter
-    from tlsreplay.cli.given_secrets import given_secrets
-    from tlsreplay.formats.capture.files import write_capture
-    from tlsreplay.formats.store import write_output
-    from tlsreplay.keyring.keyring import Keyring
-    from tlsreplay.keyring.sources import KeyLog
-    from tlsreplay.report import captures, verdicts
 
     if output == "-" and split:
         raise UsageError("with --split, -o names a folder")

@@ -4,22 +4,26 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tlsreplay.addresses import parse_address
 from tlsreplay.cli import liveoptions, playing, signals
 from tlsreplay.cli.options import Reading, reading_options, warn
+from tlsreplay.cli.saving import Saver
+from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.errors import Error, UsageError
+from tlsreplay.formats.store import KEYLOG_SUFFIX
+from tlsreplay.live import recording, running, sockets
+from tlsreplay.live.channel import Listener
+from tlsreplay.live.command import ClientCommand, relaying, serving
+from tlsreplay.live.doubles import play_client
+from tlsreplay.live.peerfiles import PeerFiles
+from tlsreplay.live.recording import INTERRUPTED, Recording
+from tlsreplay.live.relay import DatagramRelay, StreamRelay
+from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER, SIDES
-
-if TYPE_CHECKING:
-    from tlsreplay.double.factory import DoubleFactory
-    from tlsreplay.live.channel import Listener
-    from tlsreplay.live.command import ClientCommand
-    from tlsreplay.live.recording import Recording
-    from tlsreplay.protocol.state import Transport
 
 _WriteCa = Callable[["DoubleFactory"], None]
 
@@ -57,9 +61,6 @@ def command(
       tlsreplay record flow.txt --tls 1.2 --client-auth --seed flow
       tlsreplay record flows --connect 127.0.0.1:8443 -- curl -k https://localhost:{port}/
     """
-    from tlsreplay.cli.saving import Saver
-    from tlsreplay.formats.store import KEYLOG_SUFFIX
-    from tlsreplay.live.command import ClientCommand
 
     signals.interrupt_on_sigterm()
     is_relay = bool(connect and (listen or words))
@@ -137,9 +138,6 @@ def _run(
     client: "ClientCommand", connect: str | None, write_ca: _WriteCa, given: dict[str, Any]
 ) -> list["Recording"]:
     """The connections in which something was sent, of which there is at least one."""
-    from tlsreplay.double.factory import make_factory
-    from tlsreplay.live.command import relaying, serving
-    from tlsreplay.live.peerfiles import PeerFiles
 
     if connect:
         recordings = client.run(relaying(parse_address(connect), client.timeout))
@@ -159,7 +157,6 @@ def _run(
 
 
 def _listening(address: str, transport: "Transport") -> "Listener":
-    from tlsreplay.live import sockets
 
     listener = sockets.listen(parse_address(address), transport)
     playing.announce(listener.address)
@@ -167,10 +164,6 @@ def _listening(address: str, transport: "Transport") -> "Listener":
 
 
 def _relay(listen: str, connect: str, timeout: float) -> "Recording":
-    from tlsreplay.live import sockets
-    from tlsreplay.live.recording import INTERRUPTED
-    from tlsreplay.live.relay import StreamRelay
-    from tlsreplay.protocol.state import TLS
 
     target = parse_address(connect)
     with _listening(listen, TLS) as listener:
@@ -186,7 +179,6 @@ def _relay(listen: str, connect: str, timeout: float) -> "Recording":
 def _relay_udp(
     listen: str, connect: str, timeout: float, keylogs: Sequence[str]
 ) -> list["Recording"]:
-    from tlsreplay.live.relay import DatagramRelay
 
     with DatagramRelay(parse_address(listen), parse_address(connect)) as relay:
         with suppress(KeyboardInterrupt):  # with no end of stream, that is a way to finish
@@ -202,9 +194,6 @@ def _play(
     timeout: float,
     given: dict[str, Any],
 ) -> "Recording":
-    from tlsreplay.double.factory import make_factory
-    from tlsreplay.live import recording, running, sockets
-    from tlsreplay.live.doubles import play_client
 
     if not listen and not connect:
         settings = recording.share_settings(given)

@@ -5,7 +5,11 @@ import click
 
 from tlsreplay.cli import signals
 from tlsreplay.errors import UsageError
+from tlsreplay.regen import update
+from tlsreplay.regen.cases import CaseInterrupted
+from tlsreplay.regen.manifest import read_manifest
 from tlsreplay.report.terminal import paint, safe
+from tlsreplay.report.verdicts import counted, tally
 
 _COLOURS = {"unchanged": None, "updated": "yellow", "created": "green"}
 
@@ -23,10 +27,6 @@ def command(path: str, check: bool, only: tuple[str, ...]) -> int:
       tlsreplay regen testdata/manifest.toml
       tlsreplay regen testdata/manifest.toml --check
     """
-    from tlsreplay.regen import update
-    from tlsreplay.regen.cases import CaseInterrupted
-    from tlsreplay.regen.manifest import read_manifest
-    from tlsreplay.report.verdicts import counted, tally
 
     signals.interrupt_on_sigterm()
     if os.path.isdir(path):

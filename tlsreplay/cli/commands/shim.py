@@ -1,5 +1,7 @@
 import click
 
+from tlsreplay.shim.install import run_with_stand_in
+
 
 @click.command("shim", context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
@@ -19,6 +21,5 @@ def command(words: tuple[str, ...], openssl_version: str, seed: str) -> int:
     \b
       tlsreplay shim -- go test crypto/tls -update
     """
-    from tlsreplay.shim.install import run_with_stand_in
 
     return run_with_stand_in(words, openssl_version, seed)

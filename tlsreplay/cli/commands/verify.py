@@ -73,8 +73,8 @@ def command(
             click.echo(line, err=as_json or junit == "-")
     if junit:
         from tlsreplay.formats.store import write_output
-        from tlsreplay.report.ci import junit_xml
+        from tlsreplay.report.ci import junit_report
 
-        xml = junit_xml(reports, allow_partial, require_completed)
+        xml = junit_report(reports, allow_partial, require_completed)
         write_output(junit, [xml])
     return 1 if unmet else exit_code((report.status for report in reports), allow_partial)

@@ -5,8 +5,8 @@ from tests.support.programs import eventually, is_running, read_until, started
 
 PARENT = """
 import multiprocessing, time
-from tlsreplay.captures import workers
-pool = workers.forked(2)
+from tlsreplay import workers
+pool = workers.pool(2)
 pool.submit(int).result()
 print(*(child.pid for child in multiprocessing.active_children()), flush=True)
 time.sleep(600)
