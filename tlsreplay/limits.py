@@ -34,6 +34,10 @@ LOG_DUMPS = 200_000  # reads and writes
 LOG_CONNECTIONS = 10_000
 LOG_REPEATED_BYTES = 64 * 1024  # how far `*` and `<SPACES/NULS>` lines may fill a log
 
+# bisect
+BISECT_CONNECTIONS = 200
+BISECT_ANSWER_BYTES = 256 * 1024  # that are read of a server's first flight
+
 # Captures
 CAPTURE_BLOCK_BYTES = 64 * MIB  # one pcapng block
 PRELUDE_BYTES = 128 * 1024  # how far into a connection a ClientHello is looked for

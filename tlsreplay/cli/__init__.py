@@ -31,6 +31,7 @@ _JOBS = {
         "check": "Tell which rules a client or server fails to enforce.",
         "serve": "Be a server for real clients.",
         "connect": "Be a client for a real server.",
+        "bisect": "Find what in a ClientHello makes a server fail.",
     },
     "Convert": {
         "import": "Turn a packet capture or a log into transcripts.",

@@ -40,7 +40,8 @@ def compare(
                 before, after = in_one_order(before), in_one_order(after)
             changes += _messages(sender, before, after)
             changes += _streams(sender, before, after)
-    return list(dict.fromkeys(changes))
+    # What the client offers is the likely cause of the rest, the verdict included.
+    return sorted(dict.fromkeys(changes), key=lambda change: not change.startswith("ClientHello"))
 
 
 def unchecked(old: Report, new: Report) -> list[str]:
