@@ -1,66 +1,105 @@
-"""Certificates that cryptography's verifier does not take are still checked in full."""
+"""What cryptography's verifier cannot judge is neither trusted nor called untrusted."""
 
 from datetime import UTC, datetime
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives.asymmetric import ed25519
-from cryptography.hazmat.primitives.serialization import Encoding
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+import tlsreplay
+from tests.support import call
 from tests.support.legacy_forger import der, integer, key_info
 from tlsreplay.analysis.trust import Trust
+from tlsreplay.double.factory import make_factory
+from tlsreplay.live.recording import converse_in_memory as converse
 
-KEY, OTHER_KEY = ed25519.Ed25519PrivateKey.generate(), ed25519.Ed25519PrivateKey.generate()
-CA, HOST = (x509.Name.from_rfc4514_string(name) for name in ("CN=ca", "CN=old.test"))
-NAMES = x509.SubjectAlternativeName([x509.DNSName("a.test"), x509.DNSName("*.b.test")])
+P256, EDDSA = ec.generate_private_key(ec.SECP256R1()), ed25519.Ed25519PrivateKey.generate()
+CA, HOST = (x509.Name.from_rfc4514_string(name) for name in ("CN=ca", "CN=a.test"))
+NAMES = x509.SubjectAlternativeName([x509.DNSName("a.test")])
+IS_CA, IS_NO_CA = (x509.BasicConstraints(ca, None) for ca in (True, False))
+ELSEWHERE = x509.NameConstraints([x509.DNSName("b.test")], None)
+UNKNOWN = x509.UnrecognizedExtension(x509.ObjectIdentifier("1.3.6.1.4.1.32473.1"), b"\5\0")
+FOR_CLIENTS = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
 
 
 def year(number):
     return datetime(number, 1, 1, tzinfo=UTC)
 
 
-def issued(subject, *extensions, until=2040, key=KEY):
+def issued(key, subject, *extensions, until=2040, digest=hashes.SHA256):
     builder = x509.CertificateBuilder(CA, subject, key.public_key(), 1, year(2020), year(until))
     for extension in extensions:
-        builder = builder.add_extension(extension, critical=False)
-    return builder.sign(key, None)
+        builder = builder.add_extension(extension, critical=extension is not NAMES)
+    return builder.sign(key, None if key is EDDSA else digest())
 
 
-def leaf(*extensions, **options):
-    return issued(HOST, NAMES, *extensions, **options).public_bytes(Encoding.DER)
-
-
-def version_1():
-    algorithm = der(0x30, der(6, bytes.fromhex("2b6570")))
-    dates = der(0x30, der(0x17, b"200101000000Z"), der(0x17, b"400101000000Z"))
-    fields = integer(1), algorithm, CA.public_bytes(), dates, HOST.public_bytes(), key_info(KEY)
-    signed = der(0x30, *fields)
-    return der(0x30, signed, algorithm, der(3, b"\0", KEY.sign(signed)))
+def judged(root, leaf, name=b"a.test"):
+    encoded = leaf if isinstance(leaf, bytes) else leaf.public_bytes(Encoding.DER)
+    problems = Trust([root], year(2030)).problems("server", [encoded], name)
+    return [problem.rule.id if problem.rule else problem.kind for problem in problems]
 
 
 @pytest.mark.parametrize(
-    ("certificate", "name", "ca_until", "rule"),
+    ("of_ca", "of_leaf", "ca_until", "rules"),
     [
-        (leaf(), b"A.test", 2040, None),
-        (leaf(), b"x.b.test", 2040, None),
-        (version_1(), b"old.test", 2040, None),
-        (leaf(), b"x.y.b.test", 2040, "certificate-name"),
-        (leaf(), b"old.test", 2040, "certificate-name"),
-        (version_1(), b"a.test", 2040, "certificate-name"),
-        (leaf(until=2025), b"a.test", 2040, "certificate-dates"),
-        (leaf(), b"a.test", 2025, "certificate-dates"),
-        (leaf(key=OTHER_KEY), b"a.test", 2040, "certificate-trusted"),
-        (
-            leaf(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])),
-            b"a.test",
-            2040,
-            "certificate-trusted",
-        ),
+        ([IS_CA], [], 2040, []),
+        ([IS_CA, ELSEWHERE], [], 2040, ["certificate-trusted"]),
+        ([IS_CA], [UNKNOWN], 2040, ["certificate-trusted"]),
+        ([IS_NO_CA], [], 2040, ["certificate-trusted"]),
+        ([IS_CA], [FOR_CLIENTS], 2040, ["certificate-trusted"]),
+        ([IS_CA], [], 2025, ["certificate-dates"]),
     ],
-    ids=lambda value: "certificate" if isinstance(value, bytes) and len(value) > 99 else None,
 )
-def test_a_certificate_signed_with_eddsa(certificate, name, ca_until, rule):
-    root = issued(CA, x509.BasicConstraints(ca=True, path_length=None), until=ca_until)
-    problems = Trust([root], year(2030)).problems("server", [certificate], name)
-    assert [problem.rule.id for problem in problems] == ([rule] if rule else [])
+def test_one_chain_under_a_ca_that_the_verifier_takes_and_one_that_it_does_not(
+    of_ca, of_leaf, ca_until, rules
+):
+    ecdsa, eddsa = (
+        judged(issued(key, CA, *of_ca, until=ca_until), issued(key, HOST, NAMES, *of_leaf))
+        for key in (P256, EDDSA)
+    )
+    assert ecdsa == rules
+    assert eddsa == ["unchecked"] or (rules and eddsa == rules)  # some faults show before the key
+
+
+def version_1():
+    algorithm = der(0x30, der(6, bytes.fromhex("2a8648ce3d040302")))
+    dates = der(0x30, der(0x17, b"200101000000Z"), der(0x17, b"400101000000Z"))
+    fields = integer(1), algorithm, CA.public_bytes(), dates, HOST.public_bytes(), key_info(P256)
+    signed = der(0x30, *fields)
+    return der(0x30, signed, algorithm, der(3, b"\0", P256.sign(signed, ec.ECDSA(hashes.SHA256()))))
+
+
+def test_other_things_that_the_verifier_lacks():
+    root, short = issued(P256, CA, IS_CA), rsa.generate_private_key(65537, 1024)
+    assert judged(root, version_1()) == ["unchecked"]
+    assert judged(root, issued(P256, HOST, NAMES, digest=hashes.SHA224)) == ["unchecked"]
+    assert judged(issued(short, CA, IS_CA), issued(short, HOST, NAMES)) == ["unchecked"]
+    by_uri = x509.NameConstraints([x509.UniformResourceIdentifier(".test")], None)
+    uri = x509.SubjectAlternativeName([x509.UniformResourceIdentifier("https://a.test")])
+    assert judged(issued(P256, CA, IS_CA, by_uri), issued(P256, HOST, uri)) == ["unchecked"]
+
+
+def test_a_wrong_name():
+    root, leaf = issued(P256, CA, IS_CA), issued(P256, HOST, NAMES)
+    assert (judged(root, leaf, b"A.test"), judged(root, leaf, b"b.test")) == (
+        [],
+        ["certificate-name"],
+    )
+
+
+def test_verify_is_partial_and_a_double_refuses(tmp_path):
+    ca, cert, flow = tmp_path / "ca.pem", tmp_path / "cert.pem", tmp_path / "flow.txt"
+    ca.write_bytes(issued(EDDSA, CA, IS_CA).public_bytes(Encoding.PEM))
+    cert.write_bytes(issued(EDDSA, HOST, NAMES).public_bytes(Encoding.PEM))
+    key = tmp_path / "key.pem"
+    key.write_bytes(EDDSA.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    server = make_factory("server", None, cert=cert, cert_key=key)
+    careless, careful = (make_factory("client", None, sni="a.test", trust=t) for t in (None, ca))
+    tlsreplay.dump(converse(careless.connection(), server.connection())[0].transcript, flow)
+    done = call("verify", flow, "--trust", ca, "--at", "2030-01-01")
+    assert (done.returncode, "such as Ed25519 [unchecked]" in done.stdout) == (3, True)
+    _, served = converse(careful.connection(), server.connection())
+    assert served.peer_alert == "unsupported_certificate"

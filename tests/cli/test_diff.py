@@ -95,3 +95,13 @@ def test_a_lost_key_log_changes_the_verdict(tmp_path):
     (tmp_path / "new").write_bytes(old.read_bytes())
     result = call("diff", old, tmp_path / "new")
     assert result.returncode == 1 and result.stdout.startswith("verdict: verified -> partial\n")
+
+
+def test_two_unreadable_files_are_not_called_the_same(tmp_path):
+    for folder in "old", "new":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "flow").write_text(">>> Flow 1 (client to server)\n00000000  1x\n")
+    files = call("diff", "old/flow", "new/flow", cwd=tmp_path)
+    folders = call("diff", "old", "new", cwd=tmp_path)
+    assert (files.returncode, folders.returncode) == (1, 3)
+    assert "unreadable" in files.stdout and "unreadable" in folders.stdout

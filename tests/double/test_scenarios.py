@@ -73,6 +73,10 @@ def test_a_scenario(scenario, ca):
     result, report = play(scenario, ca if rule and rule.id in TRUST_RULES else None)
     assert result.unapplied_faults == []
     found = {finding.rule for finding in report.findings} - {None}
+    if scenario.name == "tls13/application-data/legal-flood-of-warnings":
+        # A receiver reads on after user_canceled, though RFC 9846 tells the sender to close.
+        assert (found, result.reaction) == ({"user-canceled-closes"}, "accepted")
+        return
     if "unanswerable" in scenario.marks:
         # It is the server that would break the rule. A hello with only suites that are too new for
         # its version does break one of its own, as does one that lacks its session's suite.
@@ -128,4 +132,6 @@ def test_every_rule_can_be_broken_on_purpose():
     datagrams = {rule.id for rule in RULES.values() if rule.topic == "QUIC"}
     datagrams |= {"ack-epoch", "ack-records", "connection-id", "connection-id-update"}
     datagrams |= {"datagram-opens", "dtls-suite", "message-seq"}
-    assert unbroken == legacy | datagrams | {"resumption-compression"}
+    # Forgeries break these, in tests/protocol/test_strict.py and tests/analysis/test_agreement.py.
+    forged = {"key-schedule", "legacy-pkcs1-signer", "post-handshake-auth-psk"}
+    assert unbroken == legacy | datagrams | forged | {"resumption-compression"}

@@ -653,9 +653,7 @@ def test_empty_handshake_record(kind):
     assert [found.rule for found in report.findings] == ["record-empty"]
 
 
-@pytest.mark.parametrize(
-    ("tail", "status"), [(b"\x17\3", "partial"), (b"junk after all", "failed")]
-)
+@pytest.mark.parametrize(("tail", "status"), [(b"\x17\3", "partial"), (b"\x17\3\3\0\1x", "failed")])
 def test_trailing_bytes(tail, status):
     assert (
         forge("1.3", {"server Alert": {"after": lambda f: f.raw(S, tail)}}).verify().status

@@ -34,6 +34,7 @@ C, S = "client", "server"
 SSL3, TLS10, TLS11, TLS12, TLS13 = range(0x300, 0x305)
 X25519, P256, P384 = 29, 23, 24
 ECDSA_SHA256, ECDSA_SHA384, RSA_SHA256, RSA_PSS, RSA_PSS_PSS = 0x403, 0x503, 0x401, 0x804, 0x809
+RSA_SHA256_LEGACY = 0x420
 SNI, MAX_FRAGMENT, STATUS, GROUPS, SCHEMES, HEARTBEAT, ALPN = 0, 1, 5, 10, 13, 15, 16
 EMS, RECORD_LIMIT, TICKET, PSK, EARLY, VERSIONS, COOKIE, MODES = 23, 28, 35, 41, 42, 43, 44, 45
 POST_AUTH, KEY_SHARE, ECH, RENEGOTIATION = 49, 51, 0xFE0D, 0xFF01
@@ -307,7 +308,8 @@ class Forger:
                 value = key.sign(data, ec.ECDSA(digest))
             else:
                 pss = padding.PSS(padding.MGF1(digest), 32)
-                value = key.sign(data, padding.PKCS1v15() if scheme == RSA_SHA256 else pss, digest)
+                is_pkcs1 = scheme in (RSA_SHA256, RSA_SHA256_LEGACY)
+                value = key.sign(data, padding.PKCS1v15() if is_pkcs1 else pss, digest)
             named = u16(scheme) * (self.version >= TLS12)
             return prefix(**fields) + named + vec(2, signature[0](value))
 

@@ -8,8 +8,9 @@ from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
 from tlsreplay.protocol.problems import Problem, broken, unchecked
+from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.protocol.state import TLS, Transport
-from tlsreplay.sides import CLIENT, SIDES, Side, peer_of
+from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.transport.stream import prelude
@@ -20,6 +21,7 @@ from tlsreplay.wire.registry import ALERT, APPLICATION_DATA
 if TYPE_CHECKING:
     from tlsreplay.transport.datagrams import DatagramReader
 
+PLAIN_TEXT = "plain text"
 _SEALED_ALERT_BYTES = 19  # in TLS 1.3: two bytes, the content type and a tag
 
 
@@ -93,8 +95,21 @@ class Entry:
         return self.event.unread is Unread.CIPHERTEXT
 
     @property
+    def follows_tls(self) -> bool:
+        """Whether it is plain text after both close_notify alerts."""
+        return self.event.subject == PLAIN_TEXT
+
+    @property
     def is_incidental(self) -> bool:
         return self.event.is_incidental
+
+    @property
+    def is_fatal_alert(self) -> bool:
+        """In TLS 1.3 an error alert is fatal at any level (RFC 8446 §6)."""
+        if not isinstance(self.message, m.Alert):
+            return False
+        rules = (problem.rule for problem in self.event.problems)
+        return self.message.fatal or RULES["error-alert-fatal"] in rules
 
     @property
     def is_undecrypted_alert(self) -> bool:
@@ -166,9 +181,18 @@ def with_inner_hellos(entries: Iterable[Entry]) -> list[Entry]:
 def read(transcript: Transcript, conversation: Conversation) -> tuple[list[Entry], list[Entry]]:
     """Every message in order, and then what either side began but did not finish."""
     name = conversation.handshake.transport.name
+    starts_with_alert = any(flow.data[:1] == bytes([ALERT]) for flow in transcript.flows[:1])
+    if _missing_side(transcript) == CLIENT and not starts_with_alert:
+        conversation.report_one_direction(CLIENT)
     if name == TLS.name:
         return _read_streams(transcript, conversation)
     return _read_datagrams(transcript, _datagram_reader(name)(conversation))
+
+
+def _missing_side(transcript: Transcript) -> Side | None:
+    """A capture may hold one direction only."""
+    senders = {flow.sender for flow in transcript.flows if flow.data}
+    return peer_of(senders.pop()) if len(senders) == 1 else None
 
 
 def _read_datagrams(
@@ -176,12 +200,21 @@ def _read_datagrams(
 ) -> tuple[list[Entry], list[Entry]]:
     positions, seen = Positions(transcript), []
     turn: Side | None = CLIENT
+    lacks_server = _missing_side(transcript) == SERVER
     for event in reader.read(transcript.flows):
         seen.append((event, turn))
+        if lacks_server and isinstance(event.message, m.ClientHello):
+            reader.conversation.report_one_direction(SERVER)
         if not event.is_incidental:
             due = reader.conversation.cursor.due
             turn = due.sender if due else None
     entries = [Entry(reader.judged(event), positions, then) for event, then in seen]
+    if _missing_side(transcript) and (reason := reader.conversation.abandoned):
+        # What looks wrong may follow from a Retry or a version that the other side sent.
+        for entry in entries:
+            is_wrong = any(problem.is_violation for problem in entry.event.problems)
+            if is_wrong and not isinstance(entry.message, m.ClientHello):
+                entry.event = entry.event._replace(problems=[reason])
     return entries, [Entry(event, positions, turn, is_cut=True) for event in reader.leftovers()]
 
 
@@ -192,7 +225,7 @@ def _read_streams(
     plain = _prelude_sizes(transcript)
     receivers = {side: StreamReader(conversation, side, sum(plain.get(side, ()))) for side in SIDES}
     offsets = dict.fromkeys(SIDES, 0)
-    entries, all_legal = [], True
+    entries, all_legal, missing = [], True, _missing_side(transcript)
     turn: Side | None = CLIENT
     for flow in transcript.flows:
         sender = flow.sender
@@ -203,6 +236,8 @@ def _read_streams(
             entries.append(Entry(event, positions, turn))
         for event in receivers[sender].feed(flow.data[size:]):
             entries.append(Entry(event, positions, turn))
+            if missing == SERVER and isinstance(event.message, m.ClientHello | m.SSLv2ClientHello):
+                conversation.report_one_direction(SERVER)
             if event.problems and all_legal and any(p.kind == "illegal" for p in event.problems):
                 all_legal = False
                 if leftover := receivers[peer_of(sender)].leftover():
@@ -210,7 +245,7 @@ def _read_streams(
             due = conversation.cursor.due
             turn = due.sender if due else None
     if plain and all(isinstance(entry.message, m.Prelude) for entry in entries):
-        _blame_prelude(entries)
+        _blame_prelude(entries, conversation)
     leftovers = filter(None, (receivers[side].leftover() for side in SIDES))
     return entries, [Entry(event, positions, turn, is_cut=True) for event in leftovers]
 
@@ -235,7 +270,7 @@ def _prelude_event(sender: Side, data: bytes, start: int) -> Event:
     return Event(sender, m.Prelude(data), (Fragment(record, 0, len(data)),), [])
 
 
-def _blame_prelude(entries: list[Entry]) -> None:
+def _blame_prelude(entries: list[Entry], conversation: Conversation) -> None:
     """With no ClientHello after it, plain text is no prelude."""
     texts: Iterator[Entry] = (entry for entry in entries if entry.sender == CLIENT)
     entry = next(texts, entries[0])
@@ -243,6 +278,10 @@ def _blame_prelude(entries: list[Entry]) -> None:
         text = "this is SQL Server's TDS, which wraps the handshake in packets of its own"
         advice = "to unwrap it, `export` this file and `import` that capture with --keylog"
         entry.event.problems.append(unchecked(f"{text}; {advice}"))
+        return
+    has_hello = any(prelude.holds_server_hello(each.message.encode()) for each in entries)
+    if has_hello and conversation.abandoned:  # the client's direction is missing
+        entry.event.problems.append(conversation.abandoned)
         return
     text = prelude.describe_plaintext(entry.message.encode())
     entry.event.problems.append(broken("record-header", None, f"{text}; no ClientHello follows"))

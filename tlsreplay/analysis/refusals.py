@@ -17,11 +17,7 @@ class Refusals:
         self.entries = entries
         self._next: dict[Side, int] = dict.fromkeys(SIDES, -1)
         # The index of each side's first fatal alert, which excuses nothing that comes after it.
-        fatal = (
-            (e.sender, i)
-            for i, e in enumerate(entries)
-            if isinstance(e.message, m.Alert) and e.message.fatal
-        )
+        fatal = ((e.sender, i) for i, e in enumerate(entries) if e.is_fatal_alert)
         self._gave_up = dict(reversed(list(fatal)))
         self._alerts_in_flight: dict[int, Entry | None] = {}
 
@@ -63,13 +59,13 @@ def _answers(entry: Entry) -> bool:
     if entry.is_incidental:
         return False
     if isinstance(message, m.Alert):
-        return message.fatal
+        return entry.is_fatal_alert
     return not isinstance(message, m.ChangeCipherSpec) and entry.epoch is not Epoch.EARLY
 
 
 def _may_be_fatal(entry: Entry) -> bool:
     if isinstance(entry.message, m.Alert):
-        return entry.message.fatal
+        return entry.is_fatal_alert
     return entry.is_undecrypted_alert and not any(
         problem.is_violation for problem in entry.event.problems
     )

@@ -8,15 +8,25 @@ from typing import Self
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.x509 import verification as v
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.text import StrPath, read_file
-from tlsreplay.protocol.problems import Problems, broken, note
+from tlsreplay.protocol.problems import Problem, Problems, broken, note, unchecked
 from tlsreplay.sides import SERVER, Side
 
 _FIELD = "certificate_list"
+_LONGEST_CHAIN = 9  # the verifier follows eight intermediates
 _UNREADABLE = (ValueError, x509.InvalidVersion, x509.DuplicateExtension, UnsupportedAlgorithm)
+# The verifier has one exception, so only its words tell what it cannot judge from what is wrong.
+_BEYOND_VERIFIER = {
+    "Forbidden public key algorithm": "the kind of key that an issuer has, such as Ed25519",
+    "Forbidden signature algorithm": "the algorithm of an issuer's signature, such as SHA-1",
+    "RSA key is too weak": "an issuer with an RSA key of fewer than 2048 bits",
+    "must be an X509v3": "certificates of version 1",
+    "unsupported name constraint": "this kind of name constraint",
+    "unsupported directoryName": "this kind of name constraint",
+}
 # Test certificates seldom follow the Web PKI's profile, so we ask only for RFC 5280's rules.
 _ANY = v.ExtensionPolicy.permit_all()
 _NAMED = _ANY.require_present(x509.SubjectAlternativeName, v.Criticality.AGNOSTIC, None)
@@ -54,7 +64,7 @@ class Trust:
                 sender, list(map(x509.load_der_x509_certificate, chain)), name
             )
         except _UNREADABLE as error:
-            yield broken("certificate-trusted", _FIELD, f"a certificate cannot be read: {error}")
+            yield _cannot_judge(f"cannot read a certificate: {error}")
 
     def _problems(
         self, sender: Side, chain: list[x509.Certificate], name: bytes | None
@@ -62,35 +72,43 @@ class Trust:
         leaf, *others = chain
         time = self.at or datetime.now(UTC)
         builder = v.PolicyBuilder().store(self._store).time(time)
-        is_plain = False  # whether we check it without the verifier
         try:
             any_name = builder.extension_policies(ca_policy=_CA, ee_policy=_ANY)
             any_name.build_client_verifier().verify(leaf, others)
         except v.VerificationError as error:
-            issuers = [root for root in self._roots if _issued(root, leaf)]
-            stale = [c for c in chain if not _is_in_date(c, time)]
-            if not any(_is_in_date(root, time) for root in issuers):
-                stale += issuers
-            if stale:
-                span = f"{stale[0].not_valid_before_utc:%F} to {stale[0].not_valid_after_utc:%F}"
-                text = f"a certificate is valid from {span}, and not on {time:%F}"
-                yield broken("certificate-dates", _FIELD, text)
-                return
-            if not (is_plain := bool(issuers) and _is_beyond_verifier(leaf)):
-                reason = str(error).partition(" (encountered")[0]
-                if reason.endswith("with no interior errors"):  # the verifier found no issuer
-                    reason = "no chain leads from it to a trusted CA"
-                yield broken("certificate-trusted", _FIELD, f"is not trusted: {reason}")
-                return
+            yield self._explained(str(error).partition(" (encountered")[0], chain, time)
+            return
         if not _is_for(leaf, sender):
             text = f"its extended key usage is not for a {sender}"
             yield broken("certificate-trusted", _FIELD, text)
         if sender == SERVER and name is None:
             yield note("its name is not checked, because the client asked for none", _FIELD)
-        elif sender == SERVER and name:
-            fits = _has_name(leaf, name) if is_plain else _verifies_for(builder, chain, name)
-            if not fits:
-                yield broken("certificate-name", _FIELD, f"is not valid for {repr(name)[1:]}")
+        elif sender == SERVER and name and not _verifies_for(builder, chain, name):
+            yield broken("certificate-name", _FIELD, f"is not valid for {repr(name)[1:]}")
+
+    def _explained(self, reason: str, chain: list[x509.Certificate], time: datetime) -> Problem:
+        """What it means that the verifier has refused a chain."""
+        for words, feature in _BEYOND_VERIFIER.items():
+            if words in reason:
+                return _cannot_judge(f"does not support {feature}")
+        if (is_deep := "exceeds max depth" in reason) and len(chain) > _LONGEST_CHAIN:
+            return _cannot_judge("does not support so long a chain")
+        issuers = [root for root in self._roots if _issued(root, chain[0])]
+        stale = [certificate for certificate in chain if not _is_in_date(certificate, time)]
+        if not any(_is_in_date(root, time) for root in issuers):
+            stale += issuers
+        if stale:
+            span = f"{stale[0].not_valid_before_utc:%F} to {stale[0].not_valid_after_utc:%F}"
+            text = f"a certificate is valid from {span}, and not on {time:%F}"
+            return broken("certificate-dates", _FIELD, text)
+        # The verifier found no issuer, or went round in circles at a root that it does not know.
+        if is_deep or reason.endswith("with no interior errors"):
+            reason = "no chain leads from it to a trusted CA"
+        return broken("certificate-trusted", _FIELD, f"is not trusted: {reason}")
+
+
+def _cannot_judge(why: str) -> Problem:
+    return unchecked(f"its trust cannot be checked: cryptography's verifier {why}", _FIELD)
 
 
 def _is_in_date(certificate: x509.Certificate, time: datetime) -> bool:
@@ -105,26 +123,8 @@ def _verifies_for(builder: v.PolicyBuilder, chain: list[x509.Certificate], name:
     return False
 
 
-def _has_name(leaf: x509.Certificate, name: bytes) -> bool:
-    """A version 1 certificate has no extensions, so there the common name counts."""
-    names: list[object] = []
-    if leaf.version is x509.Version.v1:
-        names += (each.value for each in leaf.subject.get_attributes_for_oid(NameOID.COMMON_NAME))
-    with suppress(x509.ExtensionNotFound):
-        listed = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-        names += listed.get_values_for_type(x509.DNSName)
-        names += listed.get_values_for_type(x509.IPAddress)
-    host = name.decode("ascii", "replace").lower().removesuffix(".")
-    return any(str(each).lower() in (host, f"*.{host.partition('.')[2]}") for each in names)
-
-
-def _is_beyond_verifier(leaf: x509.Certificate) -> bool:
-    """`openssl x509 -req` makes version 1 certificates, and some test CAs sign with EdDSA."""
-    return leaf.version is x509.Version.v1 or leaf.signature_hash_algorithm is None
-
-
 def _issued(root: x509.Certificate, leaf: x509.Certificate) -> bool:
-    with suppress(ValueError, TypeError, InvalidSignature):
+    with suppress(ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
         leaf.verify_directly_issued_by(root)
         return True
     return False

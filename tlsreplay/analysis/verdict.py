@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from tlsreplay.analysis import ech
+from tlsreplay.analysis import agreement, dialects, ech
 from tlsreplay.analysis.policy import Policy
 from tlsreplay.analysis.reading import Entry
 from tlsreplay.analysis.refusals import Refusals
@@ -16,6 +16,7 @@ from tlsreplay.sides import SIDES, Side, peer_of
 from tlsreplay.wire import compression
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
+from tlsreplay.wire.registry import HANDSHAKE
 
 if TYPE_CHECKING:
     from tlsreplay.analysis.trust import Trust
@@ -28,6 +29,11 @@ _LEVELS: dict[str, Level] = {
     "illegal": "error",
     "unchecked": "unchecked",
     "note": "note",
+}
+# Rules that a message keeps or breaks according to what the peer has said under its keys.
+_BY_PEERS_WORD = {
+    *("ticket-before-authentication", "post-handshake-auth-early", "key-update-outstanding"),
+    *("heartbeat-response", "connection-id"),
 }
 
 
@@ -62,8 +68,8 @@ def finding(entry: Entry, problem: Problem) -> Finding:
 
 
 def fatal_alert(entries: list[Entry]) -> tuple[Side, m.Alert] | None:
-    alerts = ((e.sender, e.message) for e in entries if isinstance(e.message, m.Alert))
-    return next(((sender, alert) for sender, alert in alerts if alert.fatal), None)
+    alerts = (e for e in entries if e.is_fatal_alert)
+    return next(((e.sender, e.message) for e in alerts if isinstance(e.message, m.Alert)), None)
 
 
 def outcome(conversation: Conversation, entries: list[Entry]) -> Outcome:
@@ -98,11 +104,17 @@ def findings(
 def _judged(
     conversation: Conversation, entries: list[Entry], unfinished: list[Entry], policy: Policy
 ) -> Iterator[tuple[Entry, Problem]]:
+    if dialect := dialects.unsupported(entries):
+        yield dialect
+        return
     if ech.lacks_key(conversation, entries):
         yield from ech.without_key(entries)
         return
     blind = False
     refusals = Refusals(entries)
+    # A reader of datagrams learns only at the end that a side's secret never comes.
+    is_stream = conversation.first.transport is TLS
+    unread = {e.sender for e in entries if not is_stream and _lacks_secret(e)}
     found = list(ech.unconfirmed(conversation, entries))
     found += ((i, problem) for i, entry in enumerate(entries) for problem in entry.event.problems)
     found += ((len(entries) - 1, problem) for problem in conversation.final_problems())
@@ -111,6 +123,8 @@ def _judged(
         found = sorted([*found, *untrusted], key=lambda item: item[0])
     for index, problem in _in_place(entries, found):
         entry, problem = entries[index], policy.applied(problem)
+        if problem.rule and problem.rule.id in _BY_PEERS_WORD and peer_of(entry.sender) in unread:
+            continue
         if problem.cause is Cause.SKIPPED_EARLY_DATA and conversation.first.early_data_accepted:
             problem = conversation.keys.secrets[0, "CLIENT_EARLY_TRAFFIC_SECRET"].missing
         elif problem.cause is Cause.GIVEN_PSK and not _is_psk_proven(conversation):
@@ -123,10 +137,17 @@ def _judged(
         yield entry, problem
     for entry in unfinished:
         blind = True
-        is_stream = conversation.first.transport is TLS  # a capture may miss any datagram
+        # A capture may miss any datagram.
         yield entry, _unfinished(entry, entries) if is_stream else entry.event.problems[0]
+    if entries:
+        yield from agreement.problems(conversation, entries)
     if entries and not blind:
         yield from ((entries[-1], problem) for problem in _ending(conversation, entries))
+
+
+def _lacks_secret(entry: Entry) -> bool:
+    problems = entry.event.problems
+    return entry.is_undecrypted and any(problem.kind == "unchecked" for problem in problems)
 
 
 def _untrusted(
@@ -164,12 +185,20 @@ def _is_psk_proven(conversation: Conversation) -> bool:
 def _unfinished(entry: Entry, entries: list[Entry]) -> Problem:
     """A sender may be cut off. But if its peer goes on with the handshake, a length is wrong."""
     flow = entry.place(len(entry.message.encode())).flow
-    last, text = entries[-1] if entries else None, entry.event.problems[0].text
-    if not last or last.sender == entry.sender or last.flow <= flow or fatal_alert(entries):
+    text = entry.event.problems[0].text
+    later = [e for e in entries if e.sender != entry.sender and e.flow > flow]
+    if not later or fatal_alert(entries):
         return unchecked(f"{text}: the file or the connection is cut short")
     if entry.after_handshake:  # Go records only what it reads, and may have needed no more
         return unchecked(f"{text}: the recorder read no further, or rows are lost")
+    if not any(_continues_handshake(later_entry) for later_entry in later):
+        return unchecked(f"{text}: the file or the connection is cut short")
     return _overtaken(entry)
+
+
+def _continues_handshake(entry: Entry) -> bool:
+    """Without its secret, a record may as well be data or an alert that needed no answer first."""
+    return not entry.event.unread and entry.message.content_type == HANDSHAKE
 
 
 def _overtaken(entry: Entry) -> Problem:
@@ -181,6 +210,8 @@ def _overtaken(entry: Entry) -> Problem:
 
 def _ending(conversation: Conversation, entries: list[Entry]) -> Iterator[Problem]:
     if fatal_alert(entries):
+        if conversation.abandoned and len({entry.sender for entry in entries}) == 1:
+            yield conversation.abandoned  # what the alert answers was not recorded
         return
     if due := conversation.cursor.due:
         yield unchecked(f"the handshake stops here, before {due}")

@@ -1,16 +1,18 @@
 """The verdict on one transcript."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple
 
-from tlsreplay.analysis import ech, verdict
+from tlsreplay.analysis import closing, ech, verdict
 from tlsreplay.analysis.policy import DEFAULT, Policy, make_policy
 from tlsreplay.analysis.reading import Entry, read, stream_data, transport_of, with_inner_hellos
 from tlsreplay.analysis.verdict import Finding, Outcome
 from tlsreplay.arguments import listed
 from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.keylog import KeyLogEntry, load_keylog
+from tlsreplay.formats.store import KEYLOG_SUFFIX
 from tlsreplay.formats.text import StrPath
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.gorandom import SeededRandom, ZeroRandom
@@ -95,7 +97,9 @@ def make_keyring(
 def analyse(
     transcript: Transcript, keyring: Source | None = None, policy: Policy = DEFAULT
 ) -> Analysis:
-    beside = KeyLog(transcript.keylog, own=True)
+    is_file = transcript.path and os.path.isfile(transcript.path)
+    name = os.path.basename(f"{transcript.path}{KEYLOG_SUFFIX}") if is_file else None
+    beside = KeyLog(transcript.keylog, own=True, name=name)
     conversation = Conversation(
         Keyring(beside, keyring or make_keyring()), transport_of(transcript)
     )
@@ -104,6 +108,7 @@ def analyse(
         return Analysis(
             transcript, conversation, unreadable(FormatError("it is empty", transcript.path))
         )
+    closing.mark_plain_text(entries, unfinished)
     ech.attach_inner_hellos(conversation, entries)
     findings = verdict.findings(conversation, with_inner_hellos(entries), unfinished, policy)
     findings += (Finding("note", line, None, text) for line, text in transcript.notes)

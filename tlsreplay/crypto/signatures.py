@@ -41,6 +41,11 @@ class Scheme(NamedTuple):
         return self.name.startswith("rsa_pss")
 
     @property
+    def is_legacy_pkcs1(self) -> bool:
+        """Those of RFC 9963, with which only a TLS 1.3 client signs."""
+        return self.name.endswith("_legacy")
+
+    @property
     def allowed_in_tls13(self) -> bool:
         """RFC 8446 §4.4.3."""
         old = self.name.startswith(("rsa_pkcs1", "dsa")) or self.hash in ("sha1", "sha224")
@@ -59,7 +64,7 @@ class Scheme(NamedTuple):
 def scheme_of(code: int) -> Scheme | None:
     name = SIGNATURE_SCHEMES.name(code)
     kind = next((kind for prefix, kind in _KEY_KINDS.items() if name.startswith(prefix)), None)
-    last = name.rpartition("_")[2]
+    last = name.removesuffix("_legacy").rpartition("_")[2]
     return Scheme(name, kind, last if last in HASHES else "") if kind else None
 
 

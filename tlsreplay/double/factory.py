@@ -177,8 +177,9 @@ class DoubleFactory:
         peer = peer_of(self.side)
         name = conversation.first.rejected_ech_public_name or self.hostname.encode()
         for problem in self._trust.problems(peer, chain, name):
-            if problem.is_violation:
-                raise FatalAlert(problem.alert, f"the {peer}'s certificate: {problem.text}")
+            if problem.kind != "note":  # what cannot be judged is not trusted either
+                alert = problem.alert if problem.rule else "unsupported_certificate"
+                raise FatalAlert(alert, f"the {peer}'s certificate: {problem.text}")
 
     def connection(self, *, faults: bool = True) -> DoubleConnection:
         factory = next(self._in_turn)

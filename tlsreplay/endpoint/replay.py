@@ -79,6 +79,8 @@ def replay(analysis: Analysis, side: Side) -> Replay:
     endpoint = endpoint_for(RecordedSteps(analysis), side)
     heard = [b"", *(flow.data for flow in analysis.transcript.flows if flow.sender != side)]
     produced, recorded = b"".join(map(endpoint.exchange, heard)), analysis.transcript.stream(side)
+    if text_after := next((e for e in report.messages if e.follows_tls and e.sender == side), None):
+        recorded = recorded[: text_after.event.stream_offset(0)]
     if produced == recorded:
         return Replay("identical", _notes(analysis, side))
     causes = tuple(found for found in report.findings if found.level != "note")

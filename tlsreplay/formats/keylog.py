@@ -25,6 +25,7 @@ _LABEL = rf"(?i:RSA|{_USED_LABEL}|[A-Z_]{{1,40}}_SECRET(?:_\w+)?)"
 _AFTER_MARGIN = rf"(?i)\b({_LABEL}) ([0-9a-f]{{16,}}) ([0-9a-f]+)$"
 # Where one writer has started its line before another ended its own.
 _JOINT = rf"(?<=[0-9a-fA-F])(?=(?:{_USED_LABEL}) )"
+_ANY_LABEL = r"[A-Za-z][\w.-]{0,59} [0-9a-fA-F]{64} [0-9a-fA-F]{64}(?:[0-9a-fA-F]{32})?"
 _SESSION = r"(?i)\bRSA Session-ID: ?([0-9a-f]*)(?: ?Master-Key: ?(\S*))?"
 _DAMAGED = "the line is cut or damaged"
 
@@ -64,7 +65,7 @@ def _checked(log: KeyLogFile) -> KeyLogFile:
 
 
 def scan_keylog(data: bytes, path: str | None = None) -> KeyLogFile:
-    """The entries in any text. Lines with other labels are passed over, as RFC 9850 asks."""
+    """The entries in any text. A line with an unknown label counts if it has a secret's form."""
     entries: list[KeyLogEntry] = []
     damaged: dict[str, FormatError] = {}
     first_other_line = None
@@ -95,7 +96,7 @@ def _entries_in(line: str) -> Iterator[KeyLogEntry]:
         try:
             if session := re.search(_SESSION, " ".join(words)):
                 yield _entry((SESSION_ID, session[1], session[2] or ""))
-            elif words and _starts_entry(words):
+            elif (words and _starts_entry(words)) or re.fullmatch(_ANY_LABEL, " ".join(words)):
                 yield _entry((words[0].upper(), *words[1:]))
             elif quoted := re.search(_AFTER_MARGIN, " ".join(words[-3:])):
                 yield _entry((quoted[1].upper(), quoted[2], quoted[3]))

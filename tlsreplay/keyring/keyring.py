@@ -73,8 +73,17 @@ class Source:
         """Whether it holds a key log that the user named, so that to advise one would not help."""
         return False
 
+    @property
+    def own_keylog_name(self) -> str | None:
+        """The name under which a key log beside the transcript is read, if that is a file."""
+        return None
+
     def logged(self, label: str, client_random: bytes | None) -> Iterable[Candidate]:
         """A secret by its key log label. With no random, those of this connection alone."""
+        return ()
+
+    def logged_under(self, client_random: bytes) -> Iterable[bytes]:
+        """Every secret that a key log has for this random, whatever its label."""
         return ()
 
     def shared_secret(self, agreement: Agreement) -> bytes | None:
@@ -104,9 +113,17 @@ class Keyring(Source):
     def has_named_keylog(self) -> bool:
         return any(source.has_named_keylog for source in self.sources)
 
+    @property
+    def own_keylog_name(self) -> str | None:
+        return next(filter(None, (source.own_keylog_name for source in self.sources)), None)
+
     def logged(self, label: str, client_random: bytes | None) -> Iterator[Candidate]:
         for source in self.sources:
             yield from source.logged(label, client_random)
+
+    def logged_under(self, client_random: bytes) -> Iterator[bytes]:
+        for source in self.sources:
+            yield from source.logged_under(client_random)
 
     def shared_secret(self, agreement: Agreement) -> bytes | None:
         return next(

@@ -18,17 +18,28 @@ from tlsreplay.wire.codec import DecodeError, prefixed
 class KeyLog(Source):
     """`own` marks the log beside a transcript, which speaks of that connection and no other."""
 
-    def __init__(self, entries: Iterable[KeyLogEntry], own: bool = False) -> None:
-        self.own = own
+    def __init__(
+        self, entries: Iterable[KeyLogEntry], own: bool = False, name: str | None = None
+    ) -> None:
+        self.own, self._name = own, name
+        self._by_random: dict[bytes, dict[bytes, None]] = {}
         self.secrets: dict[tuple[str, bytes | None], dict[bytes, None]] = {}
         for label, client_random, secret in entries:
             self.secrets.setdefault((label, client_random), {})[secret] = None
+            self._by_random.setdefault(client_random, {})[secret] = None
             if own:
                 self.secrets.setdefault((label, None), {})[secret] = None
 
     @property
     def has_named_keylog(self) -> bool:
         return not self.own
+
+    @property
+    def own_keylog_name(self) -> str | None:
+        return self._name
+
+    def logged_under(self, client_random: bytes) -> Iterable[bytes]:
+        return islice(self._by_random.get(client_random, ()), limits.KEYLOG_CANDIDATES)
 
     def logged(self, label: str, client_random: bytes | None) -> Iterable[Candidate]:
         found = self.secrets.get((label, client_random), {})

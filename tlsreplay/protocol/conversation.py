@@ -177,7 +177,9 @@ class Conversation:
 
     def final_problems(self) -> list[Problem]:
         """What only the end of the conversation shows."""
-        return list(traffic.at_end(self.handshake))
+        is_aborted = any(alert.fatal for alert in self.ended.values())
+        unheeded = () if is_aborted else traffic.after_warnings(self.handshake)
+        return [*traffic.at_end(self.handshake), *unheeded]
 
     def _early_data(self, message: m.ApplicationData) -> Problems:
         h = self.handshake
@@ -223,6 +225,12 @@ class Conversation:
         self.handshake.undecrypted.add(sender)
         self.handshake.transcript.has_gap = self._has_begun = True
 
+    def report_one_direction(self, missing: Side) -> None:
+        """Nothing of one side was recorded, so what the other says from here on has no context."""
+        self._has_begun = True
+        text = f"cannot be checked: the file holds nothing from the {missing}"
+        self.abandoned = self.abandoned or unchecked(text)
+
     def report_key_change(self, sender: Side, keys: TrafficKeys) -> None:
         """A sender has taken up its pending keys without a ChangeCipherSpec."""
         self.keys.current[sender] = keys
@@ -259,8 +267,10 @@ class Conversation:
     def _alert(self, sender: Side, alert: m.Alert) -> None:
         if alert.fatal or alert.reason == "close_notify":
             self.ended.setdefault(sender, alert)
-        elif alert.reason != "user_canceled" and not (self.handshake.version or self.earlier):
-            self._undecided.setdefault(m.Alert, alert)
+        else:
+            self.handshake.traffic.warnings[sender] = alert
+            if alert.reason != "user_canceled" and not (self.handshake.version or self.earlier):
+                self._undecided.setdefault(m.Alert, alert)
         declinable = self.earlier and not self.handshake.version
         if alert.reason == "no_renegotiation" and sender == SERVER and declinable:
             self.schedule = self.earlier.pop()  # the ClientHello is declined (RFC 5246 §7.2.2)
@@ -302,6 +312,8 @@ class Conversation:
         if self._starts_another_handshake(sender, kind):
             if isinstance(message, m.CertificateRequest):
                 yield from checks.of(self.handshake, sender, message)
+                if (index := h.server_hello.get(ext.SELECTED_PSK)) is not None:
+                    yield from traffic.later_request(h, psk.session_of(h, self.keys, index))
                 self.requests[message.certificate_request_context] = message
                 return
             self._start_another_handshake(message)

@@ -56,6 +56,8 @@ class Traffic:
 
     def __init__(self) -> None:
         self.last: dict[Side, m.Message] = {}  # of every kind but alerts
+        self.warnings: dict[Side, m.Alert] = {}  # the latest, other than close_notify
+        self.after_warning: dict[tuple[Side, str], m.Message] = {}  # by the alert's description
         self.early_bytes = 0
         self.early_records = 0  # opened or not
         self.ticket_values: set[bytes | int | None] = set()
@@ -67,6 +69,8 @@ class Traffic:
 
     def add(self, sender: Side, message: m.Message) -> None:
         self.last[sender] = message
+        if warning := self.warnings.get(sender):
+            self.after_warning.setdefault((sender, warning.reason), message)
         match message:
             case m.ApplicationData() if sender in self.owes_answer:
                 self.data_while_owing.setdefault(sender, message)

@@ -79,7 +79,8 @@ class RecordCipher:
 
     def sealer(self) -> Protection | None:
         """The protection to send with. A sender has no choice of candidates: it knows its own."""
-        if self.protection is None and (trial := next(self._trials(self.secret.likely), None)):
+        own = [self.secret.proven] if self.secret.proven else self.secret.candidates
+        if self.protection is None and (trial := next(self._trials(own), None)):
             candidate, self.protection = trial
             self.secret.tried(candidate)
         return self.protection

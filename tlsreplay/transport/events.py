@@ -7,14 +7,17 @@ from typing import NamedTuple
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
 from tlsreplay.protocol.problems import LazySteps, Problem, broken
+from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import Side
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, DecodeError, TooShort
-from tlsreplay.wire.registry import HANDSHAKE, SSL2
+from tlsreplay.wire.registry import HANDSHAKE, SSL2, TLS13
 
 _KEY_CHANGES_BY_NAME = {"ChangeCipherSpec": m.ChangeCipherSpec(), "KeyUpdate": m.KeyUpdate()}
+# TLS 1.3 names another alert for this than for other messages that do not decode (RFC 8446 §5).
+_MALFORMED_CCS = RULES["message-decodes"]._replace(alerts=("unexpected_message",))
 
 
 class ReceivedRecord(NamedTuple):
@@ -100,6 +103,9 @@ def deliver(
     except DecodeError as error:
         if meant := _KEY_CHANGES_BY_NAME.get(error.path[0]):  # or no later record would open
             found = [broken("message-decodes", None, error.reason)]
+            is_tls13 = conversation.handshake.version_at_hand == TLS13
+            if is_tls13 and isinstance(meant, m.ChangeCipherSpec):
+                found = [found[0]._replace(rule=_MALFORMED_CCS)]
             problems = conversation.accept(sender, meant, hashed, epoch, found)
         else:
             hashed = hashed if content_type in (HANDSHAKE, SSL2) else None

@@ -10,7 +10,7 @@ from tlsreplay.analysis.diff.compare import unchecked
 from tlsreplay.analysis.diff.outline import verdict_of
 from tlsreplay.analysis.verify import Report, unreadable
 from tlsreplay.errors import FormatError
-from tlsreplay.formats.store import KEYLOG_SUFFIX
+from tlsreplay.formats.store import KEYLOG_SUFFIX, load
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.keyring import Source
 
@@ -26,7 +26,8 @@ class Review(NamedTuple):
     unchecked: dict[str, list[str]]
 
     def add(self, name: str, old: _Read, new: _Read, compare: Compare) -> None:
-        if old[0] is not None and old[0] == new[0] and verdict_of(old[1]) == verdict_of(new[1]):
+        is_same = old[0] == new[0] and verdict_of(old[1]) == verdict_of(new[1])
+        if is_same and old[1].status != "unreadable":
             return
         reports = {"old": old[1], "new": new[1]}
         broken = [
@@ -42,7 +43,7 @@ class Review(NamedTuple):
 
 def review_files(old: str, new: str, keyring: Source, compare: Compare) -> Review:
     review = Review([new], {}, {})
-    if not _identical(old, new):
+    if not _identical(old, new) or _why_unreadable(new):
         review.add(new, _read_file(old, keyring), _read_file(new, keyring), compare)
     return review
 
@@ -59,6 +60,8 @@ def review_folders(
             review.changes.setdefault(change, []).append(name)
         elif not _identical(old[name], new[name]):
             review.add(name, read_old(name), read_new(name), compare)
+        elif os.path.getsize(new[name]) and (why := _why_unreadable(new[name])):  # Go's are empty
+            review.unchecked.setdefault(f"both files are unreadable: {why}", []).append(name)
     return review
 
 
@@ -70,6 +73,13 @@ def _identical(old: str, new: str) -> bool:
         return os.path.isfile(old) and all(filecmp.cmp(a, b, shallow=False) for a, b in pairs)
     except OSError:
         return False  # reading it will say why
+
+
+def _why_unreadable(path: str) -> str | None:
+    try:
+        return None if any(flow.data for flow in load(path).flows) else "it is empty"
+    except FormatError as error:
+        return error.reason
 
 
 def _read_file(path: str, keyring: Source) -> _Read:

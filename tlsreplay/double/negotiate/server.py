@@ -81,7 +81,7 @@ class ServerNegotiator(Negotiator):
             has_group = suite.key_exchange != "ECDHE" or self.usable_groups(tls13=False)
             if has_group and self.credentials.can_serve(suite, version):
                 return suite
-        return shared[0]  # adapting a later message will say what is missing
+        return shared[0]  # adapting it or a later message will say what is missing
 
     def retry_before(self, step: Step) -> m.Message | None:
         if step.kind is not m.ServerHello or self.h.retry or step.breaks_rule:
@@ -261,6 +261,9 @@ class ServerNegotiator(Negotiator):
             return message.replace(session_id=hello.session_id)
         if self.staples and suite and suite.authentication:
             message = message.with_extension(ext.STATUS_REQUEST_ACK(b""))
+        is_kept = self.keeps("cipher_suite") or self.step.breaks_rule
+        if suite and suite.key_exchange == "ECDHE" and not is_kept:  # RFC 8422 §5.1
+            self.choose_group(None, self.usable_groups(tls13=False))
         size = len(message.session_id)
         if recorded and self.recorded and self.recorded.resumed:
             self.note("did a full handshake: the client offered no session that we know")

@@ -20,9 +20,6 @@ from tlsreplay.wire import messages as m
 
 Signed = m.ServerKeyExchange | m.CertificateVerify
 
-_KEYLOG_ADVICE = "pass a key log with --keylog, or put one beside the file as NAME.keylog"
-_LINE_ADVICE = "add the right line to the key log"
-
 
 class SignedContent(NamedTuple):
     step: Step
@@ -65,11 +62,29 @@ class Keys:
         advice: tuple[str, ...],
     ) -> Secret:
         """`advice` has the ways to supply it besides a key log."""
-        advice = (_LINE_ADVICE if self.keyring.has_named_keylog else _KEYLOG_ADVICE, *advice)
+        advice = (self._keylog_advice, *advice)
         pin = self.known_secrets.get((number, label))
         secret = Secret(label, random, (lambda: [pin]) if pin else find, advice)
+        if random and not pin:
+            secret.find_mislabelled = lambda: self._unused_secrets(label, random)
         self.secrets[number, label] = secret
         return secret
+
+    @property
+    def _keylog_advice(self) -> str:
+        if self.keyring.has_named_keylog:
+            return "add the right line to the key log"
+        name = self.keyring.own_keylog_name
+        beside = f", or put one beside the file as {name}" if name else ""
+        return f"pass a key log with --keylog{beside}"
+
+    def _unused_secrets(self, label: str, random: bytes) -> list[Candidate]:
+        """Those logged for this random that have opened nothing: none serves two purposes."""
+        if label == "CLIENT_EARLY_TRAFFIC_SECRET" and self.current:
+            return []  # by now a record that one of them opens may be of the handshake
+        used = {secret.proven.value for secret in self.secrets.values() if secret.proven}
+        logged = self.keyring.logged_under(random)
+        return [Candidate(value, False) for value in logged if value not in used]
 
     def sessions(self, identity: bytes) -> list[Session]:
         self.wanted.add(identity)

@@ -29,6 +29,8 @@ class Secret:
     ) -> None:
         self.label, self.client_random, self.advice = label, client_random, advice
         self._find = find
+        # Libraries log under labels of their own, so other lines are tried after the candidates.
+        self.find_mislabelled: Callable[[], list[Candidate]] = list
         self._obstacle: str | None = None
         self.proven: Candidate | None = None
         self.has_failed = False  # a record did not open under it
@@ -65,7 +67,10 @@ class Secret:
     @property
     def likely(self) -> list[Candidate]:
         """The candidates that are still worth a try."""
-        return [self.proven] if self.proven else self.candidates
+        if self.proven:
+            return [self.proven]
+        values = {candidate.value for candidate in self.candidates}
+        return self.candidates + [c for c in self.find_mislabelled() if c.value not in values]
 
     def tried(self, opener: Candidate | None) -> None:
         """A transport reports the candidate that opened a record, or None if none did."""

@@ -1,6 +1,7 @@
 """Rules for a ClientHello. Each function sees the handshake as it stood before its message."""
 
 from tlsreplay.crypto.hashing import size_of
+from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.crypto.suites import suite_of
 from tlsreplay.protocol.problems import Problems, broken, unchecked
 from tlsreplay.protocol.rules import extensions, permitted
@@ -20,6 +21,7 @@ def check(h: Handshake, sender: Side, hello: m.ClientHello) -> Problems:
         yield broken("compression-null-offered", "compression_methods", "must include null")
     yield from _versions(hello)
     yield from _key_shares(hello)
+    yield from _legacy_pkcs1(hello)
     yield from _pre_shared_key(hello)
     secure = h.previous and h.previous.server_extensions.has("renegotiation_info")
     if secure and registry.EMPTY_RENEGOTIATION_INFO_SCSV in hello.cipher_suites:
@@ -48,8 +50,6 @@ def refused(h: Handshake, alert: m.Alert) -> Problems:
 
 def _versions(hello: m.ClientHello) -> Problems:
     if TLS13 in hello.versions:
-        if SSL3 < hello.version != TLS12:
-            yield broken("client-legacy-version", "version", "must be TLSv1.2 to offer TLS 1.3")
         if FALLBACK_SCSV in hello.cipher_suites:
             text = "signals a fallback, though it offers the latest version"
             yield broken("fallback-highest", "cipher_suites", text)
@@ -58,6 +58,13 @@ def _versions(hello: m.ClientHello) -> Problems:
             if suite.bulk and suite.bulk.tag_size and TLS12 in suite.versions:
                 yield broken("suite-offer-version", "cipher_suites", f"{suite.name} needs TLS 1.2")
                 return
+
+
+def _legacy_pkcs1(hello: m.ClientHello) -> Problems:
+    schemes = filter(None, map(scheme_of, hello.get(ext.SIGNATURE_ALGORITHMS) or ()))
+    if legacy := next((scheme for scheme in schemes if scheme.is_legacy_pkcs1), None):
+        text = f"lists {legacy.name}, with which no server may sign"
+        yield broken("legacy-pkcs1-offer", "extensions.signature_algorithms", text)
 
 
 def _key_shares(hello: m.ClientHello) -> Problems:

@@ -14,7 +14,7 @@ from tlsreplay.crypto.suites import Suite, suite_of
 from tlsreplay.keyring.keyring import Session
 from tlsreplay.protocol.problems import Problems, broken
 from tlsreplay.protocol.state import Handshake
-from tlsreplay.sides import Side
+from tlsreplay.sides import CLIENT, Side
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire import registry
@@ -96,7 +96,10 @@ def scheme(h: Handshake, version: int, signer: Side, key: PublicKey | None, code
         names, offered = registry.SIGNATURE_SCHEMES, h.offered_schemes(signer)
         yield from among("scheme-offered", "algorithm", names, code, offered)
     if known := scheme_of(code):
-        if version == TLS13 and not known.allowed_in_tls13:
+        if known.is_legacy_pkcs1 and (version, signer) != (TLS13, CLIENT):
+            text = f"{known.name} is only for the client of TLS 1.3"
+            yield broken("legacy-pkcs1-signer", "algorithm", text)
+        elif version == TLS13 and not (known.allowed_in_tls13 or known.is_legacy_pkcs1):
             text = f"{known.name} cannot sign a TLS 1.3 handshake"
             yield broken("scheme-version", "algorithm", text)
         elif key and not known.fits(key, version == TLS13):
@@ -136,10 +139,16 @@ def asks_for(request: m.CertificateRequest, *types: str) -> bool:
     return any(registry.CLIENT_CERTIFICATE_TYPES[name] in asked for name in types)
 
 
+def legacy_version(hello: m.ClientHello) -> Problems:
+    if TLS13 in hello.versions and registry.SSL3 < hello.version != TLS12:
+        yield broken("client-legacy-version", "version", "must be TLSv1.2 to offer TLS 1.3")
+
+
 def tls13_hello(hello: m.ClientHello) -> Problems:
     """What in a ClientHello forbids a server to go on in TLS 1.3."""
     if hello.version <= registry.SSL3:
         yield broken("legacy-version-ssl3", "version", "may not be SSLv3 or less to offer TLS 1.3")
+    yield from legacy_version(hello)
     if 0 in hello.compression_methods and hello.compression_methods != (0,):
         yield broken("compression-tls13", "compression_methods", "must be just null for TLS 1.3")
     needed = [] if hello.has("pre_shared_key") else ["signature_algorithms", "supported_groups"]

@@ -95,6 +95,8 @@ def _tls12(h: Handshake, hello: m.ServerHello) -> Problems:
         text = f"ends in the wrong downgrade sentinel for {VERSIONS.name(hello.version)}"
         yield broken("downgrade-sentinel-value", "random", text)
     yield from (problem.about(offer) for problem in permitted.tls12_hello(h, has_later_version))
+    # An older server knows no such rule, so here it binds only the client.
+    yield from (p._replace(kind="lenient").about(offer) for p in permitted.legacy_version(offer))
     if not permitted.offers_curves(offer):  # or the server had to refuse it
         yield from (problem.about(offer) for problem in _point_formats(offer))
     tries_early_data = h.traffic.early_records or (

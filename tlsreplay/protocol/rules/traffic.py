@@ -86,8 +86,8 @@ def ticket(h: Handshake, sender: Side, message: m.NewSessionTicket) -> Problems:
 
 def offered_ticket(session: Session, index: int, psk: ext.PskIdentity) -> Problems:
     seconds = (psk.obfuscated_ticket_age - session.age_add) % (1 << 32) // 1000
-    if session.lifetime is not None and seconds > session.lifetime:
-        text = f"gives an age of {seconds} s, and the ticket's lifetime is {session.lifetime} s"
+    if session.lifetime is not None and seconds > (most := min(session.lifetime, _SEVEN_DAYS)):
+        text = f"gives an age of {seconds} s, and the ticket's lifetime is {most} s"
         yield broken("ticket-age", f"extensions.pre_shared_key.identities.{index}", text)
 
 
@@ -114,6 +114,25 @@ def at_end(h: Handshake) -> Problems:
         if sender not in h.undecrypted:
             text = f"follows a request for a KeyUpdate, which the {sender} never answers"
             yield broken("key-update-answered", None, text).about(data)
+
+
+def after_warnings(h: Handshake) -> Problems:
+    """In TLS 1.3 no side goes on after an alert of any level. Datagrams have no certain order."""
+    if not h.is_tls13 or h.is_dtls:
+        return
+    for (sender, reason), message in h.traffic.after_warning.items():
+        if reason == "user_canceled":
+            text = "follows user_canceled, where close_notify is due"
+            yield broken("user-canceled-closes", None, text).about(message)
+        else:
+            text = f"sent after the {sender}'s {reason} alert"
+            yield broken("message-after-close", None, text).about(message)
+
+
+def later_request(h: Handshake, session: Session | None) -> Problems:
+    """For a CertificateRequest after the handshake, with the session that the server selected."""
+    if session and not session.is_ticket and not h.has_certificate(SERVER):
+        yield broken("post-handshake-auth-psk", None, "follows a handshake with an external PSK")
 
 
 def heartbeat(h: Handshake, sender: Side, message: m.Heartbeat) -> Problems:

@@ -22,7 +22,7 @@ from tlsreplay.transport.protection import Plaintext
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, DecodeError, prefixed
-from tlsreplay.wire.registry import HANDSHAKE
+from tlsreplay.wire.registry import APPLICATION_DATA, HANDSHAKE
 
 _STUN = re.compile(rb"(?s)[\0-\3]...\x21\x12\xa4\x42")
 _SRTP = range(128, 192)  # its first byte (RFC 7983 §7)
@@ -36,8 +36,7 @@ class DtlsReader(DatagramReader):
         super().__init__(conversation)
         self._receivers = {side: Receiver(conversation, side, sees_both=True) for side in SIDES}
         self._drops: dict[Side, int] = {}  # where each side's last dropped record starts
-        self._finished_at: dict[Side, int] = {}  # how much it had sent when its Finished was whole
-        self._sent: dict[Side, int] = dict.fromkeys(SIDES, 0)
+        self._finished_at: dict[Side, int] = {}  # where the last record of its Finished starts
         self._is_over_limit = False
 
     def read(self, flows: Sequence[Flow]) -> Iterator[Event]:
@@ -56,7 +55,6 @@ class DtlsReader(DatagramReader):
         sender, data, start = datagram
         if self._is_over_limit:
             return
-        self._sent[sender] = start + len(data)
         if protocol := self._other_protocol(data):
             event = _whole(
                 datagram, f"{protocol} datagram", note("is not DTLS, and is not checked")
@@ -100,7 +98,7 @@ class DtlsReader(DatagramReader):
             elif not event.unread:
                 event.problems.extend(rules.version(self.conversation.handshake, event))
             if isinstance(message, m.Finished):
-                self._finished_at.setdefault(sender, self._sent[sender])
+                self._finished_at.setdefault(sender, max(f.record.start for f in event.fragments))
             elif isinstance(message, m.NewConnectionId):
                 peer.records.epochs.allow(message)
             elif message == m.Alert.named("no_renegotiation"):
@@ -181,10 +179,23 @@ class DtlsReader(DatagramReader):
             return not self._has_gap
         if self._has_gap or not conversation.between_handshakes:
             return False
-        if record.start < max(self._finished_at.get(sender, 0), self._whole_until[sender]):
+        if record.epoch is Epoch.EARLY:  # later data has another epoch, so it shows no hole
+            seen = self._receivers[sender].records.seen.values()
+            goes_on = any(r.epoch is Epoch.EARLY and r.start > record.start for r in seen)
+            is_whole = goes_on and bool(self._whole_until[sender])
+            return is_whole or not conversation.first.early_data_accepted
+        if record.start < self._whole_until[sender]:
             return True
-        is_clear = record.epoch is Epoch.PLAINTEXT and record.start < record.body
-        return is_clear or record.epoch is Epoch.HANDSHAKE or record.plain.content_type == HANDSHAKE
+        if record.epoch is Epoch.APPLICATION or _says_data(record):
+            return False
+        if record.start < self._finished_at.get(sender, 0) or record.epoch is Epoch.HANDSHAKE:
+            return True
+        if record.epoch is Epoch.PLAINTEXT:
+            return record.start < record.body
+        # Damage may have changed its type, so it has to be as long as one that did open.
+        good = self._receivers[sender].records.seen.values()
+        sizes = {r.end - r.start for r in good if r.epoch and r.plain.content_type == HANDSHAKE}
+        return record.plain.content_type == HANDSHAKE and record.end - record.start in sizes
 
     @cached_property
     def _has_gap(self) -> bool:
@@ -227,7 +238,11 @@ def _may_hold_data(record: ReceivedRecord, number: Number) -> bool:
     """Whether the record before it may. Before DTLS 1.3, an epoch starts with the Finished."""
     if record.epoch is Epoch.ENCRYPTED:
         return number.sequence > 1 or record.plain.content_type != HANDSHAKE
-    return record.epoch is Epoch.APPLICATION
+    return record.epoch in (Epoch.EARLY, Epoch.APPLICATION)
+
+
+def _says_data(record: ReceivedRecord) -> bool:
+    return record.epoch is Epoch.ENCRYPTED and record.plain.content_type == APPLICATION_DATA
 
 
 def _starts_after_cookie(fragments: list[HandshakeFragment]) -> bool:

@@ -160,7 +160,7 @@ class QuicReader(DatagramReader):
     def _keys_may_come(self, packet: Packet) -> bool:
         """They follow from Handshake packets, which do not open without their own secret."""
         keys = self.connection.crypto.keys.get((packet.sender, Kind.HANDSHAKE))
-        return not keys or bool(keys.secret.candidates)
+        return not keys or bool(keys.secret.likely)
 
     def _why_no_keys(self, packet: Packet) -> Problem:
         keys = self.connection.crypto.keys.get((packet.sender, Kind.HANDSHAKE))

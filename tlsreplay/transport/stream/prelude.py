@@ -5,6 +5,7 @@ import re
 from tlsreplay.transport.stream.records import is_sslv2_hello
 
 _HELLO = rb"(?s)\x16\x03[\x00-\x04]..\x01"
+_SERVER_HELLO = rb"(?s)\x16\x03[\x00-\x04]..\x02"
 _TDS = rb"(?s)\x12[\0\1]..\0\0.\0[\0\x16]"  # a PRELOGIN packet, with an option or a record
 _HTTP = rb"(?:GET|HEAD|POST|PUT|DELETE|CONNECT|OPTIONS|TRACE|PATCH|PRI) \S|HTTP/\d"
 
@@ -24,6 +25,10 @@ def find_hello(data: bytes) -> int | None:
         return 0
     match = re.search(_HELLO, data)
     return match.start() if match else None
+
+
+def holds_server_hello(data: bytes) -> bool:
+    return re.search(_SERVER_HELLO, data) is not None
 
 
 def describe_plaintext(data: bytes) -> str:
