@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tlsreplay.transport.dtls.rules import DTLS
 from tlsreplay.analysis import ech
 from tlsreplay.crypto import groups
 from tlsreplay.crypto.signatures import scheme_of
@@ -21,6 +22,7 @@ Conflicts = Iterator[tuple[tuple[str, ...], str]]
 
 _ONLY_FOR_A_SERVER = {"client_ca", "forward", "handler", "staple"}
 _ONLY_FOR_A_STREAM = {"tls", "prelude", "forward", "ech", "ech_config", "ech_grease"}
+_ONLY_FOR_DTLS = {"srtp", "connection_id"}
 _MTUS = range(128, 65_001)
 _CERTIFICATE = ("--cert", "--cert-type", "--san", "--staple")
 _CLIENT_AUTH = ("--client-auth", "--client-ca")
@@ -61,6 +63,8 @@ def _check_transport(profile: Profile, script: RecordedSteps | None) -> None:
     transport = profile.transport
     if "mtu" in profile.given and not transport.has_datagrams:
         raise UsageError("--mtu is the size of a datagram, so it needs --dtls")
+    if transport is not DTLS and (given := _ONLY_FOR_DTLS.intersection(profile.given)):
+        raise UsageError(f"{flag(min(given))} is an extension of DTLS, so it needs --dtls")
     if profile.mtu not in _MTUS:
         raise UsageError(f"--mtu is from {_MTUS[0]} to {_MTUS[-1]} bytes, not {profile.mtu}")
     if transport.has_datagrams and script:

@@ -77,6 +77,12 @@ class Options(TypedDict, total=False):
     tls: Annotated[str | None, _choice("ssl3 1.0 1.1 1.2 1.3", "The version.")]
     dtls: Annotated[str | None, _choice("1.0 1.2 1.3 any", "Speak this version of DTLS, over UDP.")]
     mtu: Annotated[int | None, Option(Kind.NUMBER, "BYTES", "The largest datagram to send.")]
+    srtp: Annotated[
+        Names, Option(Kind.WORD, "PROFILE", "Negotiate this SRTP profile, as in WebRTC.", many=True)
+    ]
+    connection_id: Annotated[
+        str | None, Option(Kind.WORD, "HEX", "Ask a DTLS peer to put this id in its records.")
+    ]
     cipher: Annotated[Names, _names("A suite, by its IANA or OpenSSL name.")]
     group: Annotated[Names, _names("A key exchange group, such as X25519MLKEM768.")]
     sigalg: Annotated[Names, _names("A signature scheme, such as ed25519.")]

@@ -11,6 +11,7 @@ from functools import cache
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
+from tlsreplay.double import srtp
 from tlsreplay.addresses import Address, parse_address
 from tlsreplay.arguments import listed
 from tlsreplay.crypto import groups
@@ -58,6 +59,8 @@ class Profile(NamedTuple):
     given: tuple[str, ...] = ()  # the names of the options that were set, to refuse combinations
     transport: Transport = TLS
     mtu: int = 1200
+    srtp: tuple[int, ...] = ()  # the profiles
+    connection_id: bytes | None = None  # for the records that we receive
     version: int | None = None
     suites: tuple[Suite, ...] = ()
     groups: tuple[int, ...] = ()
@@ -243,6 +246,12 @@ def _data_mode(given: Mapping[str, Any]) -> Mode:
     return "forward" if "forward" in given else "handler"
 
 
+def _connection_id(text: str | None) -> bytes | None:
+    if text is not None and not re.fullmatch("([0-9A-Fa-f]{2}){0,255}", text):
+        raise UsageError(f"a connection id is 0 to 255 bytes in hex, not {text!r:.60}")
+    return None if text is None else bytes.fromhex(text)
+
+
 def _turn(text: str) -> tuple[Side, bytes]:
     side, _, said = text.partition(":")
     if side not in (CLIENT, SERVER) or not said:
@@ -267,6 +276,8 @@ def make_profile(side: Side, options: Options, read: Callable[[Any], bytes] = re
     profile = Profile(
         given=tuple(given),
         transport=DTLS if "dtls" in given else TLS,
+        srtp=tuple(dict.fromkeys(map(srtp.profile_named, given.get("srtp", ())))),
+        connection_id=_connection_id(given.get("connection_id")),
         version=VERSION_OPTIONS.get(given.get("tls", ""), DTLS_OPTIONS.get(given.get("dtls", ""))),
         suites=tuple(map(suite_named, given.get("cipher", ()))),
         groups=tuple(dict.fromkeys(map(group_named, given.get("group", ())))),

@@ -45,7 +45,7 @@ class Credentials:
     @property
     def has_any(self) -> bool:
         profile = self.profile
-        asked_to = profile.client_auth or "post-handshake-auth" in profile.then
+        asked_to = profile.client_auth or profile.srtp or "post-handshake-auth" in profile.then
         return bool(self.side == SERVER or asked_to or profile.identity or self.faults)
 
     def can_serve(self, suite: Suite, version: int) -> bool:

@@ -165,7 +165,11 @@ def in_dtls(message: m.Message) -> m.Message:
 
 
 def with_names(hello: m.ClientHello, profile: Profile) -> m.ClientHello:
-    """The hello, asking for the profile's server name and application protocols."""
+    """The hello, asking for the profile's server name, protocols and connection id."""
+    if profile.srtp:
+        hello = hello.with_extension(ext.USE_SRTP(ext.UseSrtp(profile.srtp)))
+    if profile.connection_id is not None:
+        hello = hello.with_extension(ext.CONNECTION_ID(profile.connection_id))
     if profile.sni:
         name = profile.sni.encode("utf-8", "surrogateescape")
         hello = hello.with_extension(ext.SERVER_NAME((ServerName(0, name),)))

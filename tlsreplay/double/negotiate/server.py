@@ -24,6 +24,7 @@ from tlsreplay.wire.registry import (
     CIPHER_SUITES,
     PSK_DHE_KE,
     PSK_KE,
+    SRTP_PROFILES,
     TLS11,
     TLS13,
     VERSIONS,
@@ -122,7 +123,7 @@ class ServerNegotiator(Negotiator):
             message = message.replace(session_id=self.h.client_hello.session_id)
         if isinstance(message, m.HelloRetryRequest):
             return self._retry(message)
-        message = message.replace(random=self._random(message))
+        message = self._with_connection_id(message.replace(random=self._random(message)))
         return self._tls13(message) if message.selected_version == TLS13 else self._tls12(message)
 
     def with_ech(self, step: Step) -> Step:
@@ -151,6 +152,25 @@ class ServerNegotiator(Negotiator):
             _refuse(dtls13_hello(hello))
         elif not self.step.breaks_rule:
             _refuse(permitted.tls12_hello(self.h, message.random[24:].startswith(DOWNGRADE)))
+
+    def _with_connection_id(self, message: m.ServerHello) -> m.ServerHello:
+        """RFC 9146 §3."""
+        if not self.h.client_hello.has("connection_id"):
+            is_kept = self.keeps("extensions.connection_id") or not message.has("connection_id")
+            return message if is_kept else message.without("connection_id")
+        ours = self.profile.connection_id
+        return message if ours is None else message.with_extension(ext.CONNECTION_ID(ours))
+
+    def _with_srtp(self, message: E) -> E:
+        """RFC 5764 §4.1.1. The MKI is left empty, which says that we make no use of one."""
+        offer, recorded = self.h.client_hello.get(ext.USE_SRTP), message.get(ext.USE_SRTP)
+        ours = list(self.profile.srtp or (recorded.profiles if recorded else ()))
+        fields = "extensions.use_srtp.profiles", "extensions.use_srtp.mki"
+        if not offer or not ours or any(map(self.keeps, fields)):
+            return message
+        shared = [code for code in ours if code in offer.profiles]
+        self._require(shared, "handshake_failure", SRTP_PROFILES, ours, offer.profiles)
+        return message.with_extension(ext.USE_SRTP(ext.UseSrtp((shared[0],))))
 
     def _protocols(self, ours: tuple[bytes, ...]) -> list[bytes]:
         return permitted.those(ours, partial(permitted.protocol, self.h))
@@ -281,7 +301,7 @@ class ServerNegotiator(Negotiator):
 
     def _answering_extensions(self, message: E) -> E:
         """The message with only those extensions that this client asked for, in their order."""
-        hello, kept = self.h.client_hello, []
+        hello, kept, message = self.h.client_hello, [], self._with_srtp(message)
         limits_size = message.has("record_size_limit") and hello.has("record_size_limit")
         protocols = self.profile.alpn or message.get(ext.ALPN) or ()
         if protocols and not message.has("application_layer_protocol_negotiation"):

@@ -53,7 +53,7 @@ def server_steps(profile: Profile, conversation: Conversation) -> Iterator[Step]
         and h.transport.has_compatibility_mode
     ):
         yield Step(SERVER, m.ChangeCipherSpec)
-    asks = profile.client_auth or profile.request_cert
+    asks = profile.client_auth or profile.request_cert or profile.srtp  # RFC 5764 §4.1
     if asks and "post-handshake-auth" not in profile.then and not h.resumed:
         yield Step(SERVER, m.CertificateRequest)
     yield Step(CLIENT, m.Finished)
