@@ -7,7 +7,7 @@ import pytest
 import tlsreplay
 from tests.support import TRANSCRIPTS, call, sampled
 from tlsreplay import UsageError
-from tlsreplay.double.datagrams import converse
+from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import make_factory
 from tlsreplay.double.faults.breaking import faults_of
 from tlsreplay.double.faults.table import check_transport

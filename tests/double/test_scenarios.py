@@ -8,6 +8,7 @@ import tlsreplay
 from tests.support import sampled
 from tlsreplay.analysis.policy import make_policy
 from tlsreplay.analysis.verify import analyse
+from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.faults.breaking import faults_of
 from tlsreplay.double.options import checked
@@ -17,7 +18,6 @@ from tlsreplay.double.scenarios.dtls import dtls_scenarios
 from tlsreplay.keyring.keyring import Keyring
 from tlsreplay.keyring.sources import PrivateKeys
 from tlsreplay.live.peerfiles import ca_pem
-from tlsreplay.live.recording import converse_in_memory as converse
 from tlsreplay.pki import seeds
 from tlsreplay.protocol.rules.catalogue import RULES, Level
 from tlsreplay.sides import peer_of

@@ -7,7 +7,6 @@ from tests.support import ROOT, capabilities
 from tests.support.peers import curl, gnutls, go, openssl, python, tlslite
 from tests.support.peers.common import DEADLINE, REPLY, REQUEST, SMTP, Setup
 from tests.support.recordings import last_result
-from tlsreplay.live import sockets
 from tlsreplay.wire import extensions as ext
 
 PEERS = {
@@ -179,7 +178,9 @@ def test_cell(name, peer, role, tmp_path, monkeypatch):
         capabilities.openssl_with_ml_kem()
     if PEERS[peer] is openssl and name == "DHE":
         capabilities.openssl_with_dhe()
-    monkeypatch.setattr(sockets, "PATIENCE", DEADLINE)  # a loaded machine is no silent peer
+    monkeypatch.setattr(
+        "tlsreplay.double.connection.PATIENCE", DEADLINE
+    )  # a loaded machine is no silent peer
     result = (serve if role == "client" else connect)(ROWS[name], PEERS[peer])
     tlsreplay.dump(result.transcript, tmp_path / "flow.txt")
     report = tlsreplay.verify(tlsreplay.load(tmp_path / "flow.txt"))

@@ -13,7 +13,6 @@ from tests.support import TRANSCRIPTS
 from tests.support.programs import DEADLINE, unused_port
 from tests.support.ssl_peer import InMemory, ssl_client, ssl_server
 from tlsreplay import Client, Server, UsageError
-from tlsreplay.live import sockets
 
 TLS12 = TRANSCRIPTS / "tls12-ecdhe-rsa-aes-gcm.txt"
 TLS13 = TRANSCRIPTS / "tls13-alpn-sni.txt"
@@ -179,7 +178,7 @@ def test_close_ends_a_peer_that_never_stops_sending():
 
 
 def test_close_gives_up_on_a_hook_that_never_returns(monkeypatch):
-    monkeypatch.setattr(sockets, "PATIENCE", 0.1)
+    monkeypatch.setattr("tlsreplay.double.connection.PATIENCE", 0.1)
     entered, release = threading.Event(), threading.Event()
 
     def stuck(message):

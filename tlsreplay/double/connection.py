@@ -1,222 +1,227 @@
-"""One connection of a double, in memory: bytes in, bytes out, and a result at the end."""
+"""One connection of a double, with no I/O: bytes and time in, bytes out, and a result at the end.
 
+Its timers say how long a silence of the peer's may last. Those for what is lost are the link's.
+"""
+
+from collections import deque
 from collections.abc import Callable
 
 from tlsreplay import limits
-from tlsreplay.addresses import Address
 from tlsreplay.analysis.verify import Analysis
-from tlsreplay.double.faults.active import Faults
 from tlsreplay.double.result import Result, Summary
-from tlsreplay.double.script.runner import ScriptRunner
-from tlsreplay.double.timeline import Timeline
-from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.plugs import State
 from tlsreplay.formats.keylog import KeyLogEntry
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.sources import Sessions
+from tlsreplay.protocol.state import Transport
 from tlsreplay.sides import Side, peer_of
+
+PATIENCE = 1.0  # seconds of silence after which a peer that owes us nothing has finished
+_PAUSE = 0.05  # in a peer's data, which shows that its request or reply is whole
+_MOST_TIMEOUTS = 6  # in memory, after which a peer that has not answered never will
 
 
 class DoubleConnection:
-    """Give it the peer's bytes with `exchange`, send what it returns, and `close` it at the end.
+    """A loop calls `receive`, `to_send`, `next_timeout` and `on_timeout`, and at the end `close`.
 
-    This base keeps the transcript. A subclass decides what to send.
+    A caller with no clock needs only `exchange`. This base keeps the transcript and the time, and
+    a subclass decides what to send.
     """
 
-    def __init__(self, side: Side, sessions: Sessions, recording: Analysis | None) -> None:
-        self._side, self._sessions, self._recording = side, sessions, recording
+    def __init__(
+        self, side: Side, transport: Transport, sessions: Sessions, recording: Analysis | None
+    ) -> None:
+        self._side, self.transport = side, transport
+        self._sessions, self._recording = sessions, recording
         self._chunks: list[tuple[Side, bytes]] = []
+        self._unsent: list[bytes] = []
         self._state: State = "waiting"
         self.awaiting = "the peer"  # what it waits for, in words
         self._size = 0
+        self._now = 0.0  # the last time that it was told
+        self._silence_start: float | None = None  # None until the next call of `to_send`
         self._is_hanging_up = False  # so the end of the stream is not the peer's doing
         self._abort_reason: str | None = None
         self._result: Result | None = None
 
-    def _respond(self, data: bytes) -> bytes:
+    # For a subclass
+
+    def _respond(self, data: bytes) -> None:
         raise NotImplementedError
 
-    def _on_silence(self) -> bytes:
+    def _on_silence(self) -> None:
         raise NotImplementedError
 
-    def _on_end_of_stream(self) -> bytes:
+    def end_of_stream(self) -> None:
         raise NotImplementedError
 
     def _summary(self) -> Summary:
         raise NotImplementedError
 
     def limit_work(self, is_overdue: Callable[[], bool]) -> None:
-        """Have an exchange raise Interrupted, once `is_overdue` says so."""
+        """Have `receive` raise Interrupted, once `is_overdue` says so."""
+
+    @property
+    def has_sent_fault(self) -> bool:
+        return False
+
+    @property
+    def retransmission_time(self) -> float | None:
+        """When what may have been lost is to be sent again."""
+        return None
+
+    def retransmit(self) -> None:
+        """Let that time come."""
+
+    def give_up(self, reason: str) -> None:
+        """The peer has not sent what was due."""
+        self.abort(reason)
+
+    def _send(self, chunks: list[bytes]) -> None:
+        self._chunks += ((self._side, chunk) for chunk in chunks)
+        self._unsent += chunks
+
+    # Bytes
+
+    @property
+    def state(self) -> State:
+        return "closed" if self._abort_reason else self._state
 
     @property
     def done(self) -> bool:
         """Whether it has sent all that it will."""
         return self.state in ("closing", "closed", "reset")
 
-    @property
-    def state(self) -> State:
-        return "closed" if self._abort_reason else self._state
-
-    def exchange(self, data: bytes = b"") -> bytes:
-        """Take bytes from the peer, or none to begin with. Returns the bytes to send to it."""
-        answer = self.feed(data)
-        return answer + self.silence() if self.state == "waiting for a pause" else answer
-
-    def feed(self, data: bytes) -> bytes:
-        """As `exchange`, for a caller that has a clock and calls `silence` at each pause."""
-        self._size += len(data)
+    def receive(self, data: bytes, now: float) -> None:
+        """Take the peer's bytes or one datagram, or nothing to begin with."""
+        self._now, self._size = now, self._size + len(data)
         if self._size > limits.CONNECTION_BYTES:
             self.abort(f"the peer sent more than the limit of {limits.CONNECTION_BYTES >> 20} MiB")
-            return b""
-        self._chunks.append((peer_of(self._side), data))
-        return self._sent(self._respond(data))
+        elif self.transport.has_datagrams and len(self._chunks) >= limits.FLOWS - 1000:
+            self.abort(f"the connection has nearly reached the limit of {limits.FLOWS} datagrams")
+        else:
+            self._chunks += [(peer_of(self._side), data)] if data else []
+            self._respond(data)
+        if not self.transport.has_datagrams:  # a datagram may only repeat an earlier one
+            self.restart_silence()
 
-    def silence(self) -> bytes:
-        """The peer has sent nothing for as long as the state asks. Returns the bytes to send."""
-        return self._sent(self._on_silence())
+    def to_send(self, now: float) -> list[bytes]:
+        """Each is to go out in one write."""
+        if self._silence_start is None:
+            self._silence_start = now
+        self._now, unsent, self._unsent = now, self._unsent, []
+        return unsent if self.transport.has_datagrams or not unsent else [b"".join(unsent)]
 
-    def end_of_stream(self) -> bytes:
-        return self._sent(self._on_end_of_stream())
+    def exchange(self, data: bytes = b"") -> bytes:
+        """Take bytes from the peer, and return those for it.
 
-    def _sent(self, data: bytes) -> bytes:
-        self._chunks.append((self._side, data))
-        return data
+        A caller has no bytes to give at the start, and after that when its timer expires.
+        """
+        if not data and self.retransmission_time is not None:
+            self.retransmit()
+        else:
+            self._receive_whole(data)
+        return b"".join(self.to_send(self._now))
 
-    def _transcript(self, keylog: list[KeyLogEntry]) -> Transcript:
-        return Transcript.from_chunks(self._chunks, keylog)
+    def _receive_whole(self, data: bytes) -> None:
+        self.receive(data, self._now)
+        if self.state == "waiting for a pause":
+            self._on_silence()
+
+    # Time
+
+    def restart_silence(self) -> None:
+        self._silence_start = None
+
+    @property
+    def _longest_silence(self) -> float | None:
+        """After how many seconds of it something happens."""
+        if self.state == "waiting for a pause":
+            return _PAUSE
+        return PATIENCE if self.state in ("waiting briefly", "closing") else None
+
+    @property
+    def _silence_end(self) -> float | None:
+        start, seconds = self._silence_start, self._longest_silence
+        return None if start is None or seconds is None else start + seconds
+
+    def next_timeout(self) -> float | None:
+        times = self._silence_end, self.retransmission_time
+        return min((time for time in times if time is not None), default=None)
+
+    def on_timeout(self, now: float) -> None:
+        """Does nothing before `next_timeout`."""
+        self._now, end, again = now, self._silence_end, self.retransmission_time
+        if end is not None and end <= now:
+            self.restart_silence()
+            if self.state == "waiting":
+                self.time_out(self._longest_silence or 0)
+            elif self.state == "closing":
+                self._state = "closed"
+            else:
+                self._on_silence()
+        elif again is not None and again <= now:
+            self.retransmit()
+
+    # The end
+
+    def time_out(self, seconds: float, awaiting: str | None = None) -> None:
+        """Its time is up. `awaiting` is what the loop itself waits for, if anything."""
+        if awaiting or self.state in ("waiting", "waiting for a pause"):
+            self.give_up(f"timed out after {seconds:g} s waiting for {awaiting or self.awaiting}")
 
     def abort(self, reason: str) -> None:
         self._abort_reason = self._abort_reason or self._summary().problem or reason
 
-    def hang_up(self) -> bytes:
+    def hang_up(self) -> None:
         """Stop while the peer is still there, which is a problem only if something was due."""
         awaiting, before = self.awaiting, self._summary().problem
         self._is_hanging_up = True
-        answer = self.end_of_stream()
+        self.end_of_stream()
         if not before and self._summary().problem:
             self._abort_reason = f"the double was closed while it waited for {awaiting}"
-        return answer
 
     def close(self) -> Result:
         """Say that nothing more comes from the peer."""
         if self._result is None:
             if not self.done:
-                self._on_end_of_stream()
+                passed = len(self._chunks)
+                self.end_of_stream()
+                del self._chunks[passed:]  # nobody is left to send its answer
             summary = self._summary()
             summary = summary._replace(problem=self._abort_reason or summary.problem)
             transcript = self._transcript(summary.keylog)
             self._result = Result(self._side, transcript, summary, self._sessions, self._recording)
         return self._result
 
-
-class ScriptedConnection(DoubleConnection):
-    """Follows a script and redoes the cryptography. exact.py has the other kind."""
-
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        runner: ScriptRunner,
-        faults: Faults,
-        sessions: Sessions,
-        recording: Analysis | None,
-    ) -> None:
-        super().__init__(endpoint.side, sessions, recording)
-        self.endpoint, self.runner, self._faults = endpoint, runner, faults
-        self._given = 0
-        self._timeline = Timeline(runner.peer, any(not fault.is_setup for fault in faults.all))
-        endpoint.on_sent.append(self._timeline.sent)
-        endpoint.on_received.append(self._timeline.received)
-        endpoint.prelude.on_cleartext = self._timeline.spoke_in_clear
-        faults.on_applied = self._timeline.fault_sent
-
-    def limit_work(self, is_overdue: Callable[[], bool]) -> None:
-        self.endpoint.is_overdue = is_overdue
-
-    @property
-    def forwards_to(self) -> Address | None:
-        """The plain server that is to have the peer's data."""
-        return self.runner.negotiator.profile.forward
-
-    @property
-    def is_established(self) -> bool:
-        return self.endpoint.conversation.first.is_complete and not self.endpoint.failure
-
-    def take_data(self) -> bytes:
-        """The peer's application data that has come since the last call."""
-        return self.runner.data.take_new()
-
-    def give_data(self, data: bytes) -> bytes:
-        """Send this as application data, or with none close. Returns the bytes for the peer."""
-        self._given += len(data)
-        if self._given > limits.CONNECTION_BYTES:
-            return self.fail(f"the replies exceed the limit of {limits.CONNECTION_BYTES >> 20} MiB")
-        self.runner.data.give(data)
-        return self._sent(self._respond(b""))
-
-    def fail(self, reason: str) -> bytes:
-        """End with internal_error. Returns the bytes for the peer."""
-        self.endpoint.refuse("internal_error", reason)
-        return self._sent(self._respond(b""))
-
-    def _respond(self, data: bytes) -> bytes:
-        endpoint = self.endpoint
-        answer = endpoint.exchange(data)
-        self._sessions.add(endpoint.conversation.take_new_sessions())
-        self._state, self.awaiting = endpoint.state, self.runner.log.awaiting
-        if endpoint.prelude.turns:
-            self.awaiting = f"{endpoint.prelude.turns[0][1][:40]!r}, before TLS"
-        elif endpoint.is_stalled:
-            self.awaiting = "the peer to react"
-            self._timeline.stalled()
-        return answer
-
-    def _on_silence(self) -> bytes:
-        if self._state == "waiting briefly":
-            self._timeline.waited_in_vain()
-        self.runner.peer_is_silent()
-        return self._respond(b"")
-
-    def _on_end_of_stream(self) -> bytes:
-        if self._state == "waiting" and (self.endpoint.is_stalled or self.endpoint.prelude.turns):
-            text = (
-                f"the {self.runner.peer} closed the connection while we waited for {self.awaiting}"
-            )
-            self.runner.log.deviate(text)
-        if not self._is_hanging_up:
-            self._timeline.stream_ended()
-            if self.endpoint.reader.buffer:
-                self.runner.log.notes.append(f"the {self.runner.peer} closed within a record")
-        self.runner.peer_is_gone()
-        return self._respond(b"")
-
-    def _summary(self) -> Summary:
-        endpoint, runner = self.endpoint, self.runner
-        problem = endpoint.prelude.deviation or endpoint.failure or runner.log.deviation
-        notes = [*runner.script.notes, *endpoint.prelude.notes, *runner.log.notes]
-        notes += (f"let pass, as in the recording: {text}" for text in endpoint.excused.values())
-        if not problem and endpoint.conversation.first.is_complete:
-            notes += runner.legal_differences()
-        return Summary(
-            problem,
-            notes,
-            endpoint.conversation.keylog(),
-            self._faults.all,
-            self._faults.unapplied,
-            self._timeline,
-        )
+    def _transcript(self, keylog: list[KeyLogEntry]) -> Transcript:
+        if self.transport.has_datagrams:
+            return Transcript.from_datagrams(self._chunks, keylog)
+        return Transcript.from_chunks(self._chunks, keylog)
 
 
 def converse(client: DoubleConnection, server: DoubleConnection) -> tuple[Result, Result]:
-    """Let two doubles talk with no socket, until neither has more to say."""
-    to_server, to_client = client.exchange(), server.exchange()
+    """Let two doubles talk with no socket. A timer expires only when nothing else can happen."""
+    peers = {client: server, server: client}
+    on_the_way: deque[tuple[DoubleConnection, bytes]] = deque()
+    timeouts = 0
+    for side in peers:
+        side._receive_whole(b"")
     while True:
-        if to_server:
-            to_server, to_client = b"", to_client + server.exchange(to_server)
-        elif to_client:
-            to_client, to_server = b"", client.exchange(to_client)
-        elif client.state == "waiting briefly":
-            to_server = client.silence()
-        elif server.state == "waiting briefly":
-            to_client = server.silence()
+        for side, peer in peers.items():
+            on_the_way += ((peer, data) for data in side.to_send(side._now))
+        waiting = [side for side in peers if side.retransmission_time is not None]
+        if on_the_way:
+            receiver, data = on_the_way.popleft()
+            if receiver.state != "closed" or not receiver.transport.has_datagrams:
+                receiver._receive_whole(data)
+        elif waiting and timeouts < _MOST_TIMEOUTS:
+            waiting[timeouts % len(waiting)].retransmit()
+            timeouts += 1
+        elif listener := next((side for side in peers if side.state == "waiting briefly"), None):
+            listener._on_silence()
         else:
+            for side in waiting:
+                if side.has_sent_fault and side.state == "waiting":
+                    side.give_up(f"no answer came while we waited for {side.awaiting}")
             return client.close(), server.close()

@@ -9,7 +9,6 @@ from tlsreplay.analysis.verify import Analysis, analyse
 from tlsreplay.double.connection import DoubleConnection
 from tlsreplay.double.result import Summary
 from tlsreplay.endpoint.mismatch import subject_at
-from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.sources import Sessions
 from tlsreplay.sides import Side, peer_of
 from tlsreplay.transport.stream.records import read_record
@@ -23,7 +22,7 @@ class ExactConnection(DoubleConnection):
     """Sends the recorded bytes, and expects the recorded bytes."""
 
     def __init__(self, side: Side, sessions: Sessions, analysis: Analysis) -> None:
-        super().__init__(side, sessions, analysis)
+        super().__init__(side, analysis.conversation.first.transport, sessions, analysis)
         self.side, self.peer, self.analysis = side, peer_of(side), analysis
         self.flows = deque(analysis.transcript.flows)
         self.expected = analysis.transcript.stream(self.peer)
@@ -32,7 +31,7 @@ class ExactConnection(DoubleConnection):
         self._differs_at: int | None = None
         self._cut_off = False
 
-    def _respond(self, data: bytes) -> bytes:
+    def _respond(self, data: bytes) -> None:
         start = len(self.received)
         self.received += data
         at = first_difference(self.expected[start : start + len(data)], data)
@@ -41,26 +40,26 @@ class ExactConnection(DoubleConnection):
         if self._differs_at is not None:
             # It takes the whole record to say what is different about it.
             self._state = "closed" if self._has_record_at(self._differs_at) else "waiting briefly"
-            return b""
-        answer = b""
+            return
         while self.flows:
             flow = self.flows[0]
             if flow.sender == self.side:
-                answer += flow.data
+                self._send([flow.data])
             elif len(self.received) < self._passed + len(flow.data):
                 due = _entry_at(self.analysis, self.peer, len(self.received))
                 self.awaiting = (
                     f"flow {flow.number}, the {self.peer}'s {due.name if due else 'end'}"
                 )
-                return answer
+                return
             else:
                 self._passed += len(flow.data)
             self.flows.popleft()
         self._state = "closing"
-        return answer
 
     def _has_record_at(self, offset: int) -> bool:
         """The streams agree up to `offset`, so the recording shows where that record starts."""
+        if self.transport.has_datagrams:
+            return True
         entry = _entry_at(self.analysis, self.peer, offset)
         starts = [piece.record.start for piece in entry.event.fragments] if entry else []
         start = max((start for start in starts if start <= offset), default=offset)
@@ -69,14 +68,12 @@ class ExactConnection(DoubleConnection):
         except DecodeError:
             return True
 
-    def _on_silence(self) -> bytes:
+    def _on_silence(self) -> None:
         self._state = "closed"
-        return b""
 
-    def _on_end_of_stream(self) -> bytes:
+    def end_of_stream(self) -> None:
         self._cut_off = bool(self.flows)
         self._state = "closed"
-        return b""
 
     def _summary(self) -> Summary:
         problem = None
@@ -93,7 +90,7 @@ class ExactConnection(DoubleConnection):
 
     def _live(self) -> Analysis:
         """Opened with the recording's secrets, as far as they still fit."""
-        transcript = Transcript.from_chunks(self._chunks, self.analysis.keylog)
+        transcript = self._transcript(self.analysis.keylog)
         return analyse(transcript, self.analysis.conversation.keys.keyring)
 
     def _mismatch(self, live: Analysis, offset: int) -> str:

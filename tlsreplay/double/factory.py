@@ -11,8 +11,7 @@ from tlsreplay.analysis.trust import Trust
 from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
 from tlsreplay.arguments import listed
 from tlsreplay.double.checks import check_options
-from tlsreplay.double.connection import DoubleConnection, ScriptedConnection
-from tlsreplay.double.datagrams import DatagramConnection
+from tlsreplay.double.connection import DoubleConnection
 from tlsreplay.double.ech import with_ech
 from tlsreplay.double.exact import ExactConnection
 from tlsreplay.double.faults.active import Faults
@@ -29,7 +28,7 @@ from tlsreplay.double.profile import VERSION_OPTIONS, Profile, certifiable, make
 from tlsreplay.double.script.log import ConnectionLog
 from tlsreplay.double.script.runner import ScriptRunner
 from tlsreplay.double.script.script import builtin_script, script_from_recording
-from tlsreplay.endpoint.datagrams import DatagramEndpoint
+from tlsreplay.double.scripted import ScriptedConnection
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.plugs import FatalAlert
 from tlsreplay.endpoint.script import RecordedSteps, Tolerance
@@ -42,6 +41,8 @@ from tlsreplay.keyring.sources import Sessions
 from tlsreplay.pki.identity import Identity
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
+from tlsreplay.transport.link import LinkSettings
+from tlsreplay.transport.links import link_for
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS12
 
@@ -109,7 +110,7 @@ class DoubleFactory:
         self.certificate_faults = certificate_faults_of(self.faults)
         self.sessions = Sessions(profile.psks)
         self.recording_count = 1  # how many recordings it plays, one in each connection
-        # In DTLS, the seconds after a fault in which a peer has to go on. None for the timeout.
+        # Over datagrams, the seconds after a fault in which a peer has to go on.
         self.silence_limit: float | None = None
         self._numbers = count()
         self._trust = Trust.from_file(profile.trust) if profile.trust else None
@@ -233,12 +234,10 @@ class DoubleFactory:
         tolerance = tolerance._replace(strict=profile.strict)
         if self._trust:
             runner.check_certificate = partial(self._check_certificate, conversation)
-        if profile.transport.has_datagrams:
-            mtu = profile.mtu
-            datagrams = DatagramEndpoint(side, conversation, runner, values, tolerance, active, mtu)
-            connection = DatagramConnection(datagrams, runner, active, self.sessions, None)
-            connection.silence_limit = self.silence_limit
-            return connection
+        settings = LinkSettings(values.with_nonce_and_padding, profile.mtu)
+        link = link_for(conversation, side, settings)
         prelude = profile.prelude or (recorded.prelude if recorded else ())
-        endpoint = Endpoint(side, conversation, runner, values, tolerance, active, prelude)
-        return ScriptedConnection(endpoint, runner, active, self.sessions, self.recording)
+        endpoint = Endpoint(link, runner, values, tolerance, active, prelude)
+        connection = ScriptedConnection(endpoint, runner, active, self.sessions, self.recording)
+        connection.silence_limit = self.silence_limit
+        return connection

@@ -11,12 +11,12 @@ from functools import cache
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
-from tlsreplay.double import srtp
 from tlsreplay.addresses import Address, parse_address
 from tlsreplay.arguments import listed
 from tlsreplay.crypto import groups
 from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.crypto.suites import Suite, suite_of, usable_suites
+from tlsreplay.double import srtp
 from tlsreplay.double.options import Handler, Options, Path, flag
 from tlsreplay.double.script.data import Mode
 from tlsreplay.errors import UsageError
@@ -27,6 +27,7 @@ from tlsreplay.protocol.rules.permitted import key_can_sign, key_fits_suite
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.transport.dtls.rules import DTLS
+from tlsreplay.transport.link import DEFAULT_MTU
 from tlsreplay.wire import registry
 from tlsreplay.wire.ech import ConfigContents, config_list
 from tlsreplay.wire.extensions import Extension
@@ -58,7 +59,7 @@ class Profile(NamedTuple):
 
     given: tuple[str, ...] = ()  # the names of the options that were set, to refuse combinations
     transport: Transport = TLS
-    mtu: int = 1200
+    mtu: int = DEFAULT_MTU
     srtp: tuple[int, ...] = ()  # the profiles
     connection_id: bytes | None = None  # for the records that we receive
     version: int | None = None

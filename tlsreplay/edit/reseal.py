@@ -37,6 +37,8 @@ from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Cause
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side
+from tlsreplay.transport.link import LinkSettings
+from tlsreplay.transport.links import link_for
 from tlsreplay.wire import compression
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
@@ -162,7 +164,8 @@ class _Resealing:
     def _endpoint(self, side: Side, plan: AsRecorded) -> Endpoint:
         tolerance = Tolerance(faulty_side=side, obsolete=True)
         values, faults = self._values[side], self._faults[side]
-        return Endpoint(side, self.conversation, plan, values, tolerance, faults)
+        link = link_for(self.conversation, side, LinkSettings(values.with_nonce_and_padding))
+        return Endpoint(link, plan, values, tolerance, faults)
 
     def _check_applied(self) -> None:
         """A change that was given to both sides has to apply to one of them."""

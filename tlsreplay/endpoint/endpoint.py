@@ -1,7 +1,7 @@
 """One side of a connection: bytes in, bytes out, and no I/O.
 
-What to send and which values to choose are plugged in. Everything else is computed here, for
-`replay` and the doubles alike, by the same rules that `verify` uses.
+The link, what to send and which values to choose are plugged in. Everything else is computed
+here, for `replay` and the doubles alike, by the same rules that `verify` uses.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,16 +15,14 @@ from tlsreplay.endpoint.prelude import Prelude
 from tlsreplay.endpoint.script import InnerStep, Step, Tolerance
 from tlsreplay.endpoint.sender import MissingSecret, Sender
 from tlsreplay.errors import Unsupported
-from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys import ech as ech_keys
 from tlsreplay.protocol.keys import psk
 from tlsreplay.protocol.keys.schedule import Signed
 from tlsreplay.protocol.problems import Problem
-from tlsreplay.protocol.rules.catalogue import Rule
+from tlsreplay.protocol.rules.catalogue import RULES, Rule
 from tlsreplay.sides import Side, peer_of
-from tlsreplay.transport.events import Event
-from tlsreplay.transport.stream.reader import StreamReader
-from tlsreplay.transport.stream.writer import StreamWriter
+from tlsreplay.transport.events import Event, Unread
+from tlsreplay.transport.link import Link
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 
@@ -36,26 +34,26 @@ class Interrupted(Exception):
 class Endpoint:
     def __init__(
         self,
-        side: Side,
-        conversation: Conversation,
+        link: Link,
         steps: StepSource,
         values: Values,
         tolerance: Tolerance,
         faults: FaultInjector | None = None,
         prelude: Iterable[tuple[Side, bytes]] = (),
     ) -> None:
-        self.side, self.conversation, self.steps, self.values = side, conversation, steps, values
+        self.link, self.side, self.conversation = link, link.side, link.conversation
+        self.steps, self.values = steps, values
         self.tolerance, self.faults = tolerance, faults or FaultInjector()
-        self.prelude = Prelude(side, prelude)
-        self.reader = StreamReader(conversation, peer_of(side))
-        self._stream = StreamWriter(values.with_nonce_and_padding)
-        self.sender = Sender(side, conversation, self._stream, self.faults, self._sent)
+        self.prelude = Prelude(self.side, prelude)
+        self.sender = Sender(link, self.faults, self._sent)
         self.failure: str | None = None  # why we broke off, if we did
+        self.last_drop: str | None = None  # why the link last dropped a record
         self.excused: dict[Rule, str] = {}  # what the peer broke just as the recording does
         self.on_sent: list[Callable[[m.Message], None]] = []
         self.on_received: list[Callable[[Event], None]] = []
         self.is_overdue: Callable[[], bool] = lambda: False  # asked before each message
         self._stop_state: State | None = None  # once set, nothing more is sent, whatever the state
+        self._plain_text = b""  # of the prelude, to be sent
 
     @property
     def is_stalled(self) -> bool:
@@ -67,22 +65,34 @@ class Endpoint:
         peer_has_ended = peer_of(self.side) in self.conversation.ended
         if self._stop_state in ("waiting", "closing") and peer_has_ended:
             return "closed"
-        return self._stop_state or ("waiting" if self.prelude.turns else self.steps.state)
+        is_held = self.prelude.turns or self.link.blocked_on
+        return self._stop_state or ("waiting" if is_held else self.steps.state)
 
-    def exchange(self, data: bytes = b"") -> bytes:
-        """Take the peer's bytes, or none to begin with. Returns all that can now be sent."""
+    def receive(self, data: bytes, now: float) -> None:
+        """Take the peer's bytes, or none to begin with, and make ready all that can be sent."""
         answer, data = self.prelude.exchange(data)
+        self._plain_text += answer
         if self.prelude.turns:
-            return answer
+            return
         with self._refusing_on_error():
-            for event in self._read(data):
+            for event in self.link.receive(data, now):
                 # It reads on after a refusal, so that it does not matter how the bytes were cut.
                 with self._refusing_on_error():
-                    self._receive(event)
-            while not self._stop_state and (step := self._next_step()):
+                    (self._receive_incidental if event.is_incidental else self._receive)(event)
+            self._send_owed()
+            while not (self._stop_state or self.link.blocked_on) and (step := self.steps.next()):
                 self._send(step)
+            self._send_owed()
         self.faults.end_of_flight(self.sender)
-        return answer + self._stream.take()
+
+    def to_send(self, now: float) -> list[bytes]:
+        text, self._plain_text = self._plain_text, b""
+        return [text] * bool(text) + self.link.to_send(now)
+
+    def exchange(self, data: bytes = b"") -> bytes:
+        """Both of those, where no time passes."""
+        self.receive(data, 0)
+        return b"".join(self.to_send(0))
 
     @contextmanager
     def _refusing_on_error(self) -> Iterator[None]:
@@ -93,15 +103,31 @@ class Endpoint:
         except Unsupported as reason:
             self.refuse("handshake_failure", str(reason))
 
-    def _read(self, data: bytes) -> Iterable[Event]:
-        return self.reader.feed(data)
+    def _stop(self, state: State | None) -> None:
+        """Unless it has stopped already."""
+        self._stop_state = self._stop_state or state
+        self.link.is_stopped = self._stop_state is not None
 
-    def _next_step(self) -> Step | None:
-        return self.steps.next()
+    def _send_owed(self) -> None:
+        for message in self.link.owed():
+            self._send(Step(self.side, type(message), message))
 
     def _sent(self, message: m.Message) -> None:
         for observe in self.on_sent:
             observe(message)
+
+    def _receive_incidental(self, event: Event) -> None:
+        """A repeat, an acknowledgement or a dropped record is no step of the script."""
+        if event.unread is not Unread.CIPHERTEXT:
+            if not self._stop_state:
+                self._enforce_rules(event)
+            return
+        problem = event.problems[0]
+        self.last_drop = _described(event, problem)
+        # Under a fault of ours, a record that does not open shows that the keys differ.
+        differs = self.tolerance.faulty_side and problem.rule in (None, RULES["record-mac"])
+        if self.tolerance.strict or (differs and event.fragments[0].record.epoch):
+            self._receive(event._replace(is_incidental=False))
 
     def _receive(self, event: Event) -> None:
         if self.is_overdue():
@@ -138,13 +164,20 @@ class Endpoint:
         return bool(message and self.conversation.handshake.get(self.side, type(message)))
 
     def refuse(self, alert: str, reason: str) -> None:
-        """Break off with a fatal alert, which the next `exchange` returns."""
+        """Break off with a fatal alert, which `to_send` then returns."""
         self.failure = self.failure or reason
         if not self._stop_state and self.side not in self.conversation.ended:
             step, message = Step(self.side, m.Alert), m.Alert.named(alert)
             out = Outgoing(self.conversation, step, message, self.steps, self.values)
             list(self.sender.send(out, message))
-        self._stop_state = "closing"
+        self._stop_state, self.link.is_stopped = "closing", True
+
+    def abandon(self, reason: str) -> None:
+        """Tell a silent peer to stop waiting."""
+        was_told = self.side in self.conversation.ended
+        self.refuse("handshake_failure", reason)
+        if not was_told:
+            self.link.abandon(m.Alert.named("handshake_failure"))
 
     def _send(self, step: Step) -> None:
         assert step.message is not None
@@ -163,10 +196,11 @@ class Endpoint:
             for event in self.sender.send(out, out.after_signing(edited)):
                 self._enforce_rules(event)
         except MissingSecret as reason:
-            self.failure, self._stop_state = self.failure or str(reason), "waiting"
-        self._stop_state = self._stop_state or order.stop_state
+            self.failure = self.failure or str(reason)
+            self._stop("waiting")
+        self._stop(order.stop_state)
         if self.conversation.unsupported and self.tolerance.faulty_side and not step.breaks_rule:
-            self._stop_state = self._stop_state or "waiting"
+            self._stop("waiting")
 
     def _outgoing(self, step: Step, message: m.Message) -> Outgoing:
         out = Outgoing(self.conversation, step, message, self.steps, self.values)
@@ -228,7 +262,7 @@ class Endpoint:
             return ech_keys.with_signal(message, signal) if signal else message
         if isinstance(message, m.Finished):
             if keys := conversation.sending_keys(self.side, message):
-                self.sender.writer.sealer(keys)  # settles which candidate is the secret
+                self.link.can_seal(keys)  # settles which candidate is the secret
             return m.Finished(conversation.schedule.verify_data(self.side) or b"")
         if isinstance(message, Signed) and message.signature is not None:
             return self.values.sign(message)

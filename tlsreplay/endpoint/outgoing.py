@@ -8,7 +8,8 @@ from tlsreplay.endpoint.plugs import State, StepSource, Values
 from tlsreplay.endpoint.script import Step
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.sides import Side
-from tlsreplay.transport.sealable import Sealable, Writer
+from tlsreplay.transport.link import Link
+from tlsreplay.transport.sealable import Sealable
 from tlsreplay.wire import messages as m
 
 T = TypeVar("T")
@@ -118,7 +119,7 @@ class Rehearser(Protocol):
     """Shows what a message would become on the wire, and sends nothing."""
 
     @property
-    def writer(self) -> Writer: ...
+    def link(self) -> Link: ...
 
     def preview(self, out: Outgoing) -> list[Sealable]: ...
 

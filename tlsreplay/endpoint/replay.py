@@ -16,6 +16,8 @@ from tlsreplay.protocol.keys.secrets import Epoch
 from tlsreplay.protocol.problems import Cause
 from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event
+from tlsreplay.transport.link import LinkSettings
+from tlsreplay.transport.links import link_for
 from tlsreplay.wire import messages as m
 
 
@@ -69,7 +71,9 @@ def endpoint_for(script: RecordedSteps, side: Side) -> Endpoint:
     conversation = Conversation(recorded.keys.keyring, known=recorded.known_secrets())
     plan = AsRecorded(side, script, conversation)
     tolerance = Tolerance(side, script.problems, obsolete=True)
-    return Endpoint(side, conversation, plan, Values(), tolerance, prelude=script.prelude)
+    values = Values()
+    link = link_for(conversation, side, LinkSettings(values.with_nonce_and_padding))
+    return Endpoint(link, plan, values, tolerance, prelude=script.prelude)
 
 
 def replay(analysis: Analysis, side: Side) -> Replay:

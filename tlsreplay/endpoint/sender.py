@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from tlsreplay.endpoint.outgoing import FaultInjector, Inserted, Outgoing
 from tlsreplay.endpoint.script import BrokenRecord, SkippedEarlyData, Step, kind_of
-from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.transcript_hash import Hashed
-from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event, deliver
-from tlsreplay.transport.sealable import RecordBoundary, Sealable, Writer
+from tlsreplay.transport.link import Link
+from tlsreplay.transport.sealable import RecordBoundary, Sealable
 from tlsreplay.transport.stream.records import LARGEST_CONTENT
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
@@ -26,13 +25,11 @@ class MissingSecret(Exception):
 class Sender:
     def __init__(
         self,
-        side: Side,
-        conversation: Conversation,
-        writer: Writer,
+        link: Link,
         faults: FaultInjector,
         sent: Callable[[m.Message], None],
     ) -> None:
-        self.side, self.conversation, self.writer = side, conversation, writer
+        self.side, self.conversation, self.link = link.side, link.conversation, link
         self._faults, self._sent = faults, sent
         self._delayed: list[tuple[Outgoing, m.Message]] = []
 
@@ -68,7 +65,7 @@ class Sender:
             own = [first, *self._previews(order.within, out), rest] * order.copies
         after = () if order.delayed else order.after
         written = *self._previews(order.before, out), *own, *self._previews(after, out)
-        return [each for each in written if not each.keys or self.writer.sealer(each.keys)]
+        return [each for each in written if not each.keys or self.link.can_seal(each.keys)]
 
     def _previews(self, extras: tuple[Inserted, ...], beside: Outgoing) -> Iterator[Sealable]:
         outs = (self._outgoing(extra, beside) for extra in extras)
@@ -109,14 +106,14 @@ class Sender:
     def _write(self, out: Outgoing, message: m.Message) -> tuple[Sealable, Hashed]:
         """Returns what was written, and what stands for it in the hash."""
         sealable = self._sealable(out, message)
-        if sealable.keys and not self.writer.sealer(sealable.keys):
+        if sealable.keys and not self.link.can_seal(sealable.keys):
             raise MissingSecret(sealable.keys.secret.missing.text)
         if not (within := out.order().within):
-            return sealable, self.writer.write(sealable)
+            return sealable, self.link.send(sealable)
         first, rest = _after_first_byte(sealable)
-        self.writer.write(first)
+        self.link.send(first)
         self._insert(within, out)
-        self.writer.write(rest)
+        self.link.send(rest)
         return sealable, sealable.data
 
     def _sealable(self, out: Outgoing, message: m.Message) -> Sealable:
@@ -124,17 +121,17 @@ class Sender:
         if isinstance(message, BrokenRecord):
             return Sealable(None, data)
         keys = self._keys_for(step, message)
-        return out.framing(
-            Sealable(
-                _content_type(out, message),
-                data,
-                keys,
-                self._record_version(message),
-                self._record_limit(step, message, keys),
-                message.content_type == HANDSHAKE,
-                step.boundaries,
-            )
+        sealable = Sealable(
+            _content_type(out, message),
+            data,
+            keys,
+            self._record_version(message),
+            self._record_limit(step, message, keys),
+            message.content_type == HANDSHAKE,
+            step.boundaries,
+            type(message),
         )
+        return out.framing(self.link.fitted(sealable))
 
     def _accept(
         self, out: Outgoing, message: m.Message, written: Sealable, hashed: Hashed
@@ -171,7 +168,7 @@ class Sender:
         if kept_clear or isinstance(message, SkippedEarlyData):
             return None
         keys = self.conversation.sending_keys(self.side, message)
-        is_unprotectable = isinstance(message, m.Alert) and keys and not self.writer.sealer(keys)
+        is_unprotectable = isinstance(message, m.Alert) and keys and not self.link.can_seal(keys)
         return None if is_unprotectable else keys
 
     def _record_limit(self, step: Step, message: m.Message, keys: TrafficKeys | None) -> int | None:

@@ -1,7 +1,7 @@
 """The connection from a double to the plain server that answers in its place."""
 
 from tlsreplay.addresses import Address
-from tlsreplay.double.connection import ScriptedConnection
+from tlsreplay.double.scripted import ScriptedConnection
 from tlsreplay.errors import Error
 from tlsreplay.live import sockets
 from tlsreplay.live.channel import Interest
@@ -29,11 +29,11 @@ class Forwarding:
         try:
             self._channel = channel = self._channel or sockets.dial_tcp(self._server, self._timeout)
         except Error as error:
-            self._connection.fail(f"--forward: {error}")
+            self._connection.fail(f"--forward: {error}", now)
             return
         channel.send(self._connection.take_data())
         if (data := channel.read()) or channel.ended:
-            self._connection.give_data(data or b"")
+            self._connection.give_data(data or b"", now)
 
     def close(self) -> None:
         """What the TLS peer sent just before it closed still gets a moment to be delivered."""

@@ -2,9 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tlsreplay.double import datagrams
-from tlsreplay.double.connection import DoubleConnection, converse
-from tlsreplay.double.datagrams import DatagramConnection
+from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.faults.breaking import is_break, scenario_for
 from tlsreplay.double.faults.table import only_sender
@@ -57,17 +55,11 @@ def share_settings(given: dict[str, Any]) -> dict[Side, dict[str, Any]]:
     }
 
 
-def converse_in_memory(client: DoubleConnection, server: DoubleConnection) -> tuple[Result, Result]:
-    if isinstance(client, DatagramConnection) and isinstance(server, DatagramConnection):
-        return datagrams.converse(client, server)
-    return converse(client, server)
-
-
 def in_memory(client: DoubleFactory, server: DoubleFactory) -> Recording:
     """The conversation of two of our own sides."""
     if client.resumes and not client.session:
-        converse_in_memory(client.connection(faults=False), server.connection(faults=False))
-    results = converse_in_memory(client.connection(), server.connection())
+        converse(client.connection(faults=False), server.connection(faults=False))
+    results = converse(client.connection(), server.connection())
     # With a fault, each side may know secrets that the other never derived.
     keylog = dict.fromkeys(entry for result in results for entry in result.transcript.keylog)
     # A fault that never applied matters most; after that, the side that sent an alert knows why.

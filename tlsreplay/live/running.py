@@ -5,13 +5,13 @@ import time
 from contextlib import closing
 from typing import Protocol
 
-from tlsreplay.double.connection import DoubleConnection, ScriptedConnection
+from tlsreplay.double.connection import DoubleConnection
 from tlsreplay.double.result import Result
+from tlsreplay.double.scripted import ScriptedConnection
 from tlsreplay.endpoint.endpoint import Interrupted
 from tlsreplay.live import sockets
 from tlsreplay.live.channel import Channel, Interest
 from tlsreplay.live.forwarding import Forwarding
-from tlsreplay.live.timed import Timed
 
 _MOMENT = 0.05  # how soon we notice that we are told to stop
 
@@ -44,9 +44,9 @@ def run(
         try:
             if isinstance(connection, ScriptedConnection) and (target := connection.forwards_to):
                 with closing(Forwarding(connection, target, timeout)) as forwarding:
-                    _play(channel, Timed(connection), deadline, forwarding)
+                    _play(channel, connection, deadline, forwarding)
             else:
-                _play(channel, Timed(connection), deadline, application)
+                _play(channel, connection, deadline, application)
         except Interrupted:
             why = f"timed out after {timeout:g} s" if deadline.has_passed else "it was closed"
             connection.abort(f"{why} while the double was still computing")
@@ -57,7 +57,10 @@ def run(
 
 
 def _play(
-    channel: Channel, connection: Timed, deadline: "_Deadline", application: Application | None
+    channel: Channel,
+    connection: DoubleConnection,
+    deadline: "_Deadline",
+    application: Application | None,
 ) -> None:
     def send() -> None:
         for data in connection.to_send(time.monotonic()):
@@ -74,7 +77,8 @@ def _play(
         elif channel.ended or connection.state in ("closed", "reset"):
             return
         if deadline.has_passed:
-            connection.time_out(deadline.timeout, channel.is_backed_up)
+            awaiting = "the peer to read" if channel.is_backed_up else None
+            connection.time_out(deadline.timeout, awaiting)
             return send()
         if connection.state == "closing":
             channel.finish()  # closing with the peer's bytes unread would lose our last alert
@@ -91,7 +95,7 @@ def _play(
             return send()
 
 
-def _read(channel: Channel, connection: Timed) -> None:
+def _read(channel: Channel, connection: DoubleConnection) -> None:
     had_ended = channel.ended
     if data := channel.read():
         connection.receive(data, time.monotonic())

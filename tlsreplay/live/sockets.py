@@ -10,7 +10,7 @@ from tlsreplay.live.channel import BACKLOG, Channel, Listener
 from tlsreplay.live.tcp import TcpChannel, TcpListener
 from tlsreplay.live.udp import UdpChannel, UdpListener
 from tlsreplay.protocol.state import TLS, Transport
-from tlsreplay.transport.recognition import attempt_in
+from tlsreplay.transport.links import LINKS
 
 PATIENCE = 1.0  # seconds that a peer or a thread is given to finish
 LONGEST_TIMEOUT = 86400
@@ -24,7 +24,7 @@ def checked_timeout(seconds: float) -> float:
 
 def listen(address: Address, transport: Transport = TLS) -> Listener:
     if transport.has_datagrams:
-        return UdpListener(bind_udp(address), attempt_in)
+        return UdpListener(bind_udp(address), LINKS[transport.name].attempt_in)
     return TcpListener(bind_tcp(address))
 
 

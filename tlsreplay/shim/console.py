@@ -106,7 +106,7 @@ class Console:
         if self.call.wait(self._input, 0):
             self._active = now
             self._type(os.read(self.call.stdin, READ_BYTES))
-            self.connection.feed(b"")
+            self.connection.receive(b"", now)
         elif self.side == CLIENT and not self._input_is_open and not self.channel.is_backed_up:
             if now - self._active > _PARTING_SECONDS:
                 self.connection.end_of_stream()

@@ -20,14 +20,6 @@ def starts_as_dtls(data: bytes) -> bool:
     return _DTLS.match(data) is not None
 
 
-def attempt_in(data: bytes) -> bytes | None:
-    """None unless a client may start with this. Else its hello's random, or what it has of that."""
-    if not starts_as_dtls(data):
-        return None
-    starts_first_hello = data[0] == 22 and data[13:14] == b"\1" and not any(data[17:22])
-    return data[27:59] if starts_first_hello else b""
-
-
 def starts_as_quic(data: bytes) -> bool:
     return _QUIC.match(data) is not None
 

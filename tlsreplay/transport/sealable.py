@@ -1,11 +1,11 @@
 """What an endpoint hands to its transport: the bytes of one message, and how to send them."""
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 from tlsreplay.protocol.keys.secrets import TrafficKeys
-from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.transport.protection import Plaintext, Protection
+from tlsreplay.wire.messages import Message
 
 Choose = Callable[[Protection, Plaintext], Plaintext]  # gives a record its nonce and padding
 # From all the records that are sent at once, and those of one message, to those that arrive.
@@ -47,23 +47,13 @@ class Sealable(NamedTuple):
     limit: int | None = None  # on a record's content; with None, not even the MTU is one
     is_handshake: bool = False  # a handshake message, whatever type its records are given
     boundaries: tuple[RecordBoundary, ...] = (RecordBoundary(),)
+    kind: type[Message] = Message
     fragment_size: int | None = None  # the most bytes of the message in one record
     shares_record: bool = False  # with the next message
     next_byte: bytes = b""  # the first of the next handshake message, which ends this one's record
     contents: tuple[Callable[[list[Content]], list[Content]], ...] = ()
     records: tuple[RecordTransform, ...] = ()
     networks: tuple[Network, ...] = ()
-
-
-class Writer(Protocol):
-    def sealer(self, keys: TrafficKeys) -> Protection | None:
-        """None if the secret is unknown."""
-
-    def write(self, message: Sealable) -> Hashed:
-        """Returns what stands for the message in the handshake hash."""
-
-    def rehearse(self, messages: Iterable[Sealable]) -> list[bytes]:
-        """What these would become on the wire, with a fixed nonce. It has no effect."""
 
 
 def with_fixed_nonce(protection: Protection, plain: Plaintext) -> Plaintext:

@@ -61,7 +61,7 @@ class Faults(FaultInjector):
         messages, self._record = self._record, []
 
         def without(fault: Fault | None) -> list[bytes]:
-            return sender.writer.rehearse(s for v in messages for s in v.get(fault, v[None]))
+            return sender.link.rehearse(s for v in messages for s in v.get(fault, v[None]))
 
         due = [fault for fault in self.all if any(fault in each for each in messages)]
         sent = without(None) if due else []
@@ -78,6 +78,6 @@ class Faults(FaultInjector):
 def _has_effect(fault: Fault, out: Outgoing, sender: Rehearser) -> bool:
     """If it is the message's only fault."""
     alone, plain = (replace(out, transforms=each) for each in ((fault,), ()))
-    rehearse = sender.writer.rehearse
+    rehearse = sender.link.rehearse
     is_changed = rehearse(sender.preview(alone)) != rehearse(sender.preview(plain))
     return is_changed or fault.counts_as_applied(alone)

@@ -60,11 +60,14 @@ class DatagramWriter:
     def _room(self, cipher: EpochCipher | None) -> int:
         """The most content that a record can have, and fit a datagram."""
         suite = cipher.keys.suite if cipher else None
+        size = self.mtu - records.HEADER_BYTES
+        if cipher and cipher.connection_ids:
+            size -= len(cipher.connection_ids[0]) + 1  # and the content type moves inside
         if not cipher or not suite or not suite.bulk:  # early data has no suite yet
-            return self.mtu - records.HEADER_BYTES - (16 if cipher else 0)
+            return size - (16 if cipher else 0)
         bulk = suite.bulk
         added = bulk.tag_size + 8 if bulk.tag_size else size_of(suite.mac) + 2 * bulk.block_size
-        return self.mtu - records.HEADER_BYTES - added
+        return size - added
 
     def write(self, message: Sealable) -> Hashed:
         if message.content_type is None:
