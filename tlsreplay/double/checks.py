@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from tlsreplay.transport.dtls.rules import DTLS
 from tlsreplay.analysis import ech
 from tlsreplay.crypto import groups
 from tlsreplay.crypto.signatures import scheme_of
@@ -14,6 +13,7 @@ from tlsreplay.endpoint.script import RecordedSteps
 from tlsreplay.errors import UsageError
 from tlsreplay.protocol.rules.permitted import key_can_sign, key_fits_suite
 from tlsreplay.sides import CLIENT, SERVER, Side
+from tlsreplay.transport.dtls.rules import DTLS
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS12, TLS13, VERSIONS
 

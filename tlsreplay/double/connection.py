@@ -184,11 +184,12 @@ class DoubleConnection:
     def close(self) -> Result:
         """Say that nothing more comes from the peer."""
         if self._result is None:
+            # Nobody is left to send an answer to that, so neither it nor a fault in it counts.
+            passed, unapplied = len(self._chunks), self._summary().unapplied
             if not self.done:
-                passed = len(self._chunks)
                 self.end_of_stream()
-                del self._chunks[passed:]  # nobody is left to send its answer
-            summary = self._summary()
+            del self._chunks[passed:]
+            summary = self._summary()._replace(unapplied=unapplied)
             summary = summary._replace(problem=self._abort_reason or summary.problem)
             transcript = self._transcript(summary.keylog)
             self._result = Result(self._side, transcript, summary, self._sessions, self._recording)

@@ -13,7 +13,15 @@ from tlsreplay.transport.sealable import RecordBoundary, Sealable
 from tlsreplay.transport.stream.records import LARGEST_CONTENT
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
-from tlsreplay.wire.registry import CONTENT_TYPES, HANDSHAKE, MAX_PLAINTEXT, SSL2, TLS10, TLS12
+from tlsreplay.wire.registry import (
+    CONTENT_TYPES,
+    HANDSHAKE,
+    MAX_PLAINTEXT,
+    SSL2,
+    SSL3,
+    TLS10,
+    TLS12,
+)
 
 _CHANGE_KEYS = (m.ChangeCipherSpec, m.Finished, m.KeyUpdate, m.EndOfEarlyData)
 
@@ -188,7 +196,8 @@ class Sender:
             return min(version, TLS12)
         if isinstance(message, m.ClientHello):
             return min(message.version, TLS10)  # RFC 8446 §5.1
-        return min(h.client_hello.version, TLS12) if h.messages else TLS10
+        offered = h.client_hello.version if h.messages else TLS10
+        return min(offered, TLS12) if offered >= SSL3 else TLS10
 
 
 class _RecordContent(m.Unreadable):

@@ -146,9 +146,9 @@ class DatagramWriter:
             if any(part in sealed for part in entry[1])
         ]
         # A network that loses the whole flight leaves the others for its retransmission.
-        networks = [(entry, own) for entry, own in networks if not entry[0](sent, own)][
-            :1
-        ] or networks
+        networks = [
+            (entry, own) for entry, own in networks if not entry[0]([b"another record"], [])
+        ][:1] or networks
         for entry, own in networks:
             self._networks.remove(entry)
             sent = entry[0](sent, own)
