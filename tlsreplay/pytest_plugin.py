@@ -1,10 +1,14 @@
 """The fixtures: the doubles, `tls_golden`, and the scenarios of `check`.
 
-pytest loads this module for every test run, so it imports nothing until a fixture is used.
+pytest loads this module for every test run, so it imports nothing until a fixture is used, and
+names nothing that an old pytest or pluggy lacks.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import pytest
 
@@ -12,9 +16,10 @@ if TYPE_CHECKING:
     from tlsreplay import Client, Result, Server, Transcript
     from tlsreplay.conformance.fixture import ClientScenario, ServerScenario
     from tlsreplay.formats.text import StrPath
+    from tlsreplay.sides import Side
 
 _D = TypeVar("_D", "Server", "Client")
-_DOUBLES = pytest.StashKey["list[Server | Client]"]()
+_doubles: WeakKeyDictionary[pytest.Item, list[Server | Client]] = WeakKeyDictionary()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -23,29 +28,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
     """Judge the doubles as part of the test, so that a deviation is a failure and not an error."""
-    try:
-        returned = yield
-    except (Exception, pytest.fail.Exception):
-        # The test has failed already, and what its doubles saw may tell why.
-        if seen := "\n\n".join(filter(None, map(_what_it_saw, _taken(item)))):
-            item.add_report_section("call", "tlsreplay", seen)
-        raise
     if complaints := "\n\n".join(filter(None, map(_complaint, _taken(item)))):
         pytest.fail(complaints, pytrace=False)
-    return returned
 
 
-def _taken(item: pytest.Item) -> "Iterator[Server | Client]":
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, None, None]:
+    """If a test has failed by itself, what its doubles saw may tell why."""
+    failures = Exception, pytest.fail.Exception
+    has_failed = call.when == "call" and call.excinfo and call.excinfo.errisinstance(failures)
+    if has_failed and (seen := "\n\n".join(filter(None, map(_what_it_saw, _taken(item))))):
+        item.add_report_section("call", "tlsreplay", seen)
+    yield
+
+
+def _taken(item: pytest.Item) -> Iterator[Server | Client]:
     """The latest first: it may be a client that is talking to an earlier server."""
-    doubles = item.stash.get(_DOUBLES, [])
+    doubles = _doubles.get(item, [])
     while doubles:
         yield doubles.pop()
 
 
-def _complaint(double: "Server | Client") -> str:
+def _complaint(double: Server | Client) -> str:
     from traceback import format_exc
 
     from tlsreplay.errors import Error
@@ -60,7 +69,7 @@ def _complaint(double: "Server | Client") -> str:
     return ""
 
 
-def _what_it_saw(double: "Server | Client") -> str:
+def _what_it_saw(double: Server | Client) -> str:
     from tlsreplay.report.results import explanation
 
     return _complaint(double) or next((explanation(r) for r in double.results if not r.ok), "")
@@ -70,7 +79,7 @@ def _starter(request: pytest.FixtureRequest, kind: type[_D]) -> Iterator[Callabl
     def start(*arguments: Any, **options: Any) -> _D:
         __tracebackhide__ = True
         double = kind(*arguments, **options)
-        request.node.stash.setdefault(_DOUBLES, []).append(double)
+        _doubles.setdefault(request.node, []).append(double)
         return double
 
     yield start
@@ -79,7 +88,7 @@ def _starter(request: pytest.FixtureRequest, kind: type[_D]) -> Iterator[Callabl
 
 
 @pytest.fixture
-def tls_server(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Server"]]:
+def tls_server(request: pytest.FixtureRequest) -> Iterator[Callable[..., Server]]:
     """`tls_server(transcript=None, **options)` gives a tlsreplay.Server, checked after the test.
 
     A client that deviates fails the test, unless there are `faults` or `expect_failure=True`.
@@ -90,7 +99,7 @@ def tls_server(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Server
 
 
 @pytest.fixture
-def tls_client(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Client"]]:
+def tls_client(request: pytest.FixtureRequest) -> Iterator[Callable[..., Client]]:
     """`tls_client(transcript=None, address=None, **options)` gives a tlsreplay.Client, likewise.
 
     A server that deviates fails the test, unless there are `faults` or `expect_failure=True`.
@@ -103,12 +112,12 @@ def tls_client(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Client
 @pytest.fixture
 def tls_golden(
     request: pytest.FixtureRequest,
-) -> Callable[["StrPath", "Result | Transcript"], None]:
+) -> Callable[[StrPath, Result | Transcript], None]:
     """`tls_golden(path, result)` compares a conversation with a stored one, ignoring randomness."""
     from tlsreplay import Result
     from tlsreplay.regen.golden import check_golden
 
-    def check(path: "StrPath", conversation: "Result | Transcript") -> None:
+    def check(path: StrPath, conversation: Result | Transcript) -> None:
         transcript = conversation.transcript if isinstance(conversation, Result) else conversation
         if complaint := check_golden(
             path, transcript, request.config.getoption("tlsreplay_update")
@@ -130,37 +139,33 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
                 )
 
 
+def _scenario(request: pytest.FixtureRequest, side: Side) -> Iterator[Any]:
+    from tlsreplay.conformance.fixture import ClientScenario, ServerScenario
+    from tlsreplay.conformance.peer import files_for
+
+    with files_for(side) as files:
+        yield (ClientScenario if side == "client" else ServerScenario)(request.param, files)
+
+
 @pytest.fixture
-def tls_client_scenario(request: pytest.FixtureRequest) -> "ClientScenario":
+def tls_client_scenario(request: pytest.FixtureRequest) -> Iterator[ClientScenario]:
     """Each scenario of `tlsreplay check client`. Its `run` takes the client, as a function."""
-    from tlsreplay.conformance.fixture import ClientScenario
-    from tlsreplay.conformance.peer import files_for
-
-    return ClientScenario(request.param, files_for("client"))
+    yield from _scenario(request, "client")
 
 
 @pytest.fixture
-def tls_server_scenario(request: pytest.FixtureRequest) -> "ServerScenario":
+def tls_server_scenario(request: pytest.FixtureRequest) -> Iterator[ServerScenario]:
     """Each scenario of `tlsreplay check server`. Its `run` takes the server's address."""
-    from tlsreplay.conformance.fixture import ServerScenario
-    from tlsreplay.conformance.peer import files_for
-
-    return ServerScenario(request.param, files_for("server"))
+    yield from _scenario(request, "server")
 
 
 @pytest.fixture
-def dtls_client_scenario(request: pytest.FixtureRequest) -> "ClientScenario":
+def dtls_client_scenario(request: pytest.FixtureRequest) -> Iterator[ClientScenario]:
     """As `tls_client_scenario`, for `tlsreplay check client --dtls any`."""
-    from tlsreplay.conformance.fixture import ClientScenario
-    from tlsreplay.conformance.peer import files_for
-
-    return ClientScenario(request.param, files_for("client"))
+    yield from _scenario(request, "client")
 
 
 @pytest.fixture
-def dtls_server_scenario(request: pytest.FixtureRequest) -> "ServerScenario":
+def dtls_server_scenario(request: pytest.FixtureRequest) -> Iterator[ServerScenario]:
     """As `tls_server_scenario`, for `tlsreplay check server --dtls any`."""
-    from tlsreplay.conformance.fixture import ServerScenario
-    from tlsreplay.conformance.peer import files_for
-
-    return ServerScenario(request.param, files_for("server"))
+    yield from _scenario(request, "server")

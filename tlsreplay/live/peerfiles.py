@@ -19,14 +19,12 @@ from tlsreplay.errors import UsageError
 from tlsreplay.pki.certificates import authority
 from tlsreplay.pki.identity import Identity, pem
 from tlsreplay.pki.revocation import crl_pem
+from tlsreplay.pki.signing import PSS_KEY, RSA_KEY
 from tlsreplay.sides import CLIENT, SERVER, peer_of
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import prefixed
 from tlsreplay.wire.registry import TLS10, TLS12
-
-_RSA_ALGORITHM = bytes.fromhex("300d06092a864886f70d0101010500")
-_PSS_ALGORITHM = bytes.fromhex("300b06092a864886f70d01010a")
 
 
 def ca_pem(factory: DoubleFactory) -> str:
@@ -42,7 +40,7 @@ def chain_pem(identity: Identity) -> str:
 def key_pem(identity: Identity) -> str:
     der = identity.key.private_bytes(s.Encoding.DER, s.PrivateFormat.PKCS8, s.NoEncryption())
     if identity.public.kind == "RSA-PSS":  # cryptography labels it as plain RSA
-        der = b"\x30\x82" + prefixed(2, der[4:].replace(_RSA_ALGORITHM, _PSS_ALGORITHM, 1))
+        der = b"\x30\x82" + prefixed(2, der[4:].replace(RSA_KEY, PSS_KEY, 1))
     return pem("PRIVATE KEY", der)
 
 

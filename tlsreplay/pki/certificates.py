@@ -6,17 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, padding
-from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from tlsreplay.crypto.publickeys import der_items, der_value
+from tlsreplay.crypto.publickeys import der_value
 from tlsreplay.pki import seeds
 from tlsreplay.pki.identity import Identity
+from tlsreplay.pki.signing import Holder, signed
 
 # For these the chain has an intermediate CA. The first is no flaw, and is there to compare with.
 _INTERMEDIATES = (
@@ -41,7 +39,6 @@ _KINDS = """
 """
 KINDS = [name.partition(":")[::2] for name in _KINDS.split()]  # of key, with its curve; best first
 _LONGEST_COMMON_NAME = 64
-_ECDSA_WITH_SHA1 = bytes.fromhex("06072a8648ce3d0401")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _WRONG_HOST = "wrong-host.invalid"
 _UNKNOWN_EXTENSION = x509.ObjectIdentifier("1.3.6.1.4.1.32473.1")  # for examples: RFC 5612
@@ -82,12 +79,6 @@ class Request(NamedTuple):
     names: tuple[str, ...] = ()  # if there are any, it is valid for just these
 
 
-class _Holder(NamedTuple):
-    name: x509.Name
-    key: Any
-    kind: str = "ECDSA"
-
-
 def authority(seed: str | None) -> "Authority":
     """One for each process and seed, so that every double of a test run has the same CA."""
     with _lock:
@@ -109,15 +100,15 @@ class Authority:
                 self._issued[request] = self._mint(request)
             return self._issued[request]
 
-    def _holder(self, name: str) -> _Holder:
-        return _Holder(_name(name), seeds.private_key(self.seed, name, "ECDSA", "SECP256R1"))
+    def _holder(self, name: str) -> Holder:
+        return Holder(_name(name), seeds.private_key(self.seed, name, "ECDSA", "SECP256R1"))
 
     def _mint(self, request: Request) -> Identity:
         name, alternatives = _names(request)
         key = seeds.private_key(self.seed, request.role, request.kind, request.curve)
         if "weak-key" in request.faults:
             key = seeds.weak_rsa_key()
-        subject, issuer, chain = _Holder(name, key, request.kind), self._root, []
+        subject, issuer, chain = Holder(name, key, request.kind), self._root, []
         if "self-signed" in request.faults:
             issuer = subject
         elif "missing-intermediate" in request.faults:
@@ -143,16 +134,15 @@ class Authority:
         if "critical-extension" in request.faults:
             unknown = x509.UnrecognizedExtension(_UNKNOWN_EXTENSION, der_value(0x05, b""))
             builder = builder.add_extension(unknown, critical=True)
-        certificate = self._signed(builder, issuer)
         if "sha1" in request.faults:
-            certificate = _signed_with_sha1(certificate, issuer.key)
-        return Identity((certificate, *chain), key)
+            issuer = issuer._replace(kind="ECDSA-SHA1")
+        return Identity((self._signed(builder, subject, issuer), *chain), key)
 
-    def _root_certificate(self, root: _Holder, label: str | None = None) -> bytes:
+    def _root_certificate(self, root: Holder, label: str | None = None) -> bytes:
         request = Request("ECDSA", host=label, role="CA")
-        return self._signed(self._builder(root, root, _CA_USAGES, request), root)
+        return self._signed(self._builder(root, root, _CA_USAGES, request), root, root)
 
-    def _intermediate(self, flaw: str) -> tuple[_Holder, list[bytes]]:
+    def _intermediate(self, flaw: str) -> tuple[Holder, list[bytes]]:
         """A CA below the root, and the certificates that lead from it to the root."""
         ca = self._holder(f"tlsreplay CA ({flaw})")
         is_second = flaw == "path-too-long"
@@ -168,29 +158,22 @@ class Authority:
         if flaw == "name-constraint":
             permitted = list(_host_names(_WRONG_HOST))
             builder = builder.add_extension(x509.NameConstraints(permitted, None), critical=True)
-        return ca, [self._signed(builder, issuer), *chain]
+        return ca, [self._signed(builder, ca, issuer), *chain]
 
     def _builder(
-        self, subject: _Holder, issuer: _Holder, usages: list[str], request: Request
+        self, subject: Holder, issuer: Holder, usages: list[str], request: Request
     ) -> x509.CertificateBuilder:
-        public = subject.key.public_key()
         start, end = self._validity(request)
         path_length = 0 if "last-ca" in request.faults else None
         return (
             x509.CertificateBuilder()
-            .subject_name(subject.name)
-            .issuer_name(issuer.name)
-            .public_key(public, rsa_padding=padding.PSS if subject.kind == "RSA-PSS" else None)
             .serial_number(self._serial(request))
             .not_valid_before(start)
             .not_valid_after(end)
             .add_extension(x509.BasicConstraints(request.role == "CA", path_length), critical=True)
             .add_extension(x509.KeyUsage(*(usage in usages for usage in _USAGES)), critical=True)
-            .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
-            .add_extension(
-                x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.key.public_key()),
-                critical=False,
-            )
+            .add_extension(x509.SubjectKeyIdentifier(subject.key_id), critical=False)
+            .add_extension(x509.AuthorityKeyIdentifier(issuer.key_id, None, None), critical=False)
         )
 
     def _serial(self, request: Request) -> int:
@@ -217,30 +200,8 @@ class Authority:
         now = datetime.now(UTC)
         return now - timedelta(days=1), now + timedelta(days=90)
 
-    def _signed(self, builder: x509.CertificateBuilder, issuer: _Holder) -> bytes:
-        """The same bytes for the same seed, whatever the issuer's kind of key."""
-        key, kind = issuer.key, issuer.kind
-        unsalted = padding.PSS(padding.MGF1(hashes.SHA256()), 0)
-        certificate = builder.sign(
-            key,
-            hashes.SHA256() if kind in ("ECDSA", "RSA", "RSA-PSS") else None,
-            rsa_padding=unsalted if kind == "RSA-PSS" else None,
-            ecdsa_deterministic=True if kind == "ECDSA" else None,
-        )
-        der = certificate.public_bytes(Encoding.DER)
-        if self.seed is None or not seeds.is_mldsa(key):
-            return der
-        signature = seeds.sign_mldsa(key, certificate.tbs_certificate_bytes)
-        return der[: -len(signature)] + signature
-
-
-def _signed_with_sha1(certificate: bytes, key: Any) -> bytes:
-    """The same certificate with another signature, which cryptography's builder refuses to make."""
-    algorithm = der_value(0x30, _ECDSA_WITH_SHA1)
-    parts = [der_value(*part) for part in der_items(der_items(der_items(certificate)[0][1])[0][1])]
-    signed = der_value(0x30, b"".join([*parts[:2], algorithm, *parts[3:]]))
-    signature = key.sign(signed, ec.ECDSA(hashes.SHA1(), deterministic_signing=True))
-    return der_value(0x30, signed + algorithm + der_value(0x03, b"\0" + signature))
+    def _signed(self, builder: x509.CertificateBuilder, subject: Holder, issuer: Holder) -> bytes:
+        return signed(builder, subject, issuer, seeded=self.seed is not None)
 
 
 def _name(common_name: str) -> x509.Name:

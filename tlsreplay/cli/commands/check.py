@@ -1,3 +1,4 @@
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -191,8 +192,8 @@ def _run(peer: "Peer", chosen: Sequence["Scenario"], jobs: int | None) -> list["
     from tlsreplay.conformance.runner import Runner
 
     runner = Runner(peer, jobs or (peer.default_jobs() if len(chosen) > 1 else 1))
-    hidden = not sys.stderr.isatty()
-    with click.progressbar(chosen, file=sys.stderr, hidden=hidden, show_pos=True) as bar:
+    screen = sys.stderr if sys.stderr.isatty() else io.StringIO()
+    with click.progressbar(chosen, file=screen, show_pos=True) as bar:
         outcomes = runner.run(chosen, lambda: bar.update(1))
     if all(outcome.verdict == "skipped" for outcome in outcomes):
         start = runner.failed_start()

@@ -3,7 +3,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
-from io import BufferedReader, FileIO
+from io import BufferedReader, FileIO, StringIO
 from typing import TYPE_CHECKING, TypeVar
 
 import click
@@ -100,8 +100,7 @@ def command(
             importer.publish(search),
             importer.kept,
             label="Naming",
-            file=sys.stderr,
-            hidden=hidden,
+            file=StringIO() if hidden else sys.stderr,
             update_min_steps=1 + importer.kept // 100,
         ) as bar:
             for written in bar:

@@ -1,7 +1,7 @@
 """pcap and pcapng files. This is the one module that imports scapy, which is GPL-2.0-only.
 
-scapy's readers take a cut or corrupt file for one that has ended. Here they read through a
-stream that raises instead, so that only an end between two records counts as the end.
+scapy's readers take a cut or corrupt file for one that has ended, and silently shorten long frames.
+So the file is cut into records here, and scapy is used on those, through its public names alone.
 """
 
 import gzip
@@ -11,6 +11,8 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from itertools import count
 from typing import Any, NamedTuple
 
 from scapy.error import Scapy_Exception
@@ -20,15 +22,13 @@ from tlsreplay import limits
 from tlsreplay.errors import FormatError
 from tlsreplay.formats.capture.magic import GZIP, PCAP, PCAPNG
 
-_PACKET_BLOCK, _SECRETS_BLOCK = 6, 10
-_BLOCK_HEADER = {order: struct.Struct(order + "II").unpack for order in "<>"}
-_PACKET_HEADER = {order: struct.Struct(order + "I8xII").unpack_from for order in "<>"}
+_INTERFACE_BLOCK, _PACKET_BLOCK, _SECRETS_BLOCK, _SECTION_BLOCK = 1, 6, 10, 0x0A0D0D0A
+_RARE_PACKET_BLOCKS = 2, 3  # obsolete, and simple
+_BYTE_ORDER, _COMMENT_OPTION = 0x1A2B3C4D, 1
 _TLS_KEY_LOG = 0x544C534B
 _LONGEST_FRAME = 256 * 1024  # libpcap's and Wireshark's bound
 _ETHERNET = 1
 _START = 1_000_000_000  # an export's clock: a transcript has no times, and the same input, one file
-
-_new = tuple.__new__  # three times as fast as calling a NamedTuple
 
 # What scapy would log is raised here, with its place.
 logging.getLogger("scapy.runtime").setLevel(logging.ERROR)
@@ -53,7 +53,7 @@ class BrokenCapture(FormatError):
 
 
 class _Unreadable(Exception):
-    """Of a class that scapy does not catch."""
+    pass
 
 
 class _Ended(_Unreadable):
@@ -64,16 +64,6 @@ class _ExactStream:
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
         self.position = 0
-
-    def unread(self, data: bytes) -> None:
-        """Give the next read these bytes, which must be all that it asks for."""
-
-        def again(size: int) -> bytes:
-            self._read = read
-            return data
-
-        read, self._read = self._read, again
-        self.position -= len(data)
 
     def read(self, size: int) -> bytes:
         if size > limits.CAPTURE_BLOCK_BYTES:
@@ -91,67 +81,84 @@ class _ExactStream:
         return data
 
 
-class _Pcap(RawPcapReader):
+def _opened(reader: Any, header: bytes) -> Any:
+    """scapy takes a stream as well as a name, though its annotations do not say so."""
+    return reader(io.BytesIO(header))
+
+
+class _Pcap:
+    def __init__(self, stream: _ExactStream, magic: bytes) -> None:
+        self._stream, self._file = stream, _opened(RawPcapReader, magic + stream.read(20))
+
     def next_record(self, number: int) -> Frame:
-        data, header = self._read_packet(_LONGEST_FRAME)
-        if header.caplen > _LONGEST_FRAME:
-            raise _Unreadable(f"is corrupt (a packet declares {header.caplen} bytes)")
+        captured, length = struct.unpack(self._file.endian + "8xII", self._stream.read(16))
+        if captured > _LONGEST_FRAME:
+            raise _Unreadable(f"is corrupt (a packet declares {captured} bytes)")
         # The high bits only describe a frame check sequence.
-        return Frame(number, self.linktype & 0xFFFF, data, header.wirelen)
+        return Frame(number, self._file.linktype & 0xFFFF, self._stream.read(captured), length)
 
 
-class _PcapNg(RawPcapNgReader):
-    f: Any  # an _ExactStream
+class _PcapNg:
+    """No option of a block is needed. scapy is shown none, so that an odd one ends no file."""
+
+    def __init__(self, stream: _ExactStream) -> None:
+        self._stream = stream
+        self._start_section(stream.read(4))
 
     def next_record(self, number: int) -> Frame | Secrets | None:
-        """scapy reads what is in each kind of block but the commonest, where it is too slow."""
-        head = self.f.read(8)
+        head = self._stream.read(8)
         if head.startswith(PCAPNG):
-            self.f.unread(head[4:])
-            self._read_block_shb()
+            self._start_section(head[4:])
             return None
-        code, size = _BLOCK_HEADER[self.endian](head)
-        if size < 12:
-            raise EOFError
-        block = self.f.read(size - 8 + -size % 4)
-        if block[-4:] != head[4:]:
-            raise EOFError
+        (code,), body = self._unpack("I", head), self._body(head[4:])
         if code == _PACKET_BLOCK:
-            interface, captured, length = _PACKET_HEADER[self.endian](block)
-            if captured > size - 32:
-                raise _Unreadable("is corrupt (a packet is longer than its block)")
-            if interface >= len(self.interfaces):
-                self._check_interface_id(interface)
-            data = block[20 : 20 + captured]
-            return _new(Frame, (number, self.interfaces[interface][0], data, length))
-        read = self.blocktypes.get(code)
-        found: Any = read and read(block[: size - 12], limits.CAPTURE_BLOCK_BYTES)
-        if isinstance(found, tuple):  # from one of the rarer kinds of packet block
-            return Frame(number, found[1].linktype, found[0], found[1].wirelen)
-        return Secrets(number - 1, found) if found else None
+            return self._frame(number, body)
+        if code in _RARE_PACKET_BLOCKS:
+            data, about = self._section.blocktypes[code](body, _LONGEST_FRAME)
+            return Frame(number, about.linktype, data, about.wirelen)
+        if code == _INTERFACE_BLOCK:
+            link_type, snap_length = self._unpack("H2xI", body)  # where 0 is no limit
+            plain = struct.pack(self._order + "H2xI", link_type, snap_length or _LONGEST_FRAME)
+            self._section.blocktypes[code](plain, _LONGEST_FRAME)
+        elif code == _SECRETS_BLOCK:
+            kind, length = self._unpack("II", body)
+            if length > len(body) - 8:
+                raise _Unreadable("is corrupt (secrets are longer than their block)")
+            if kind == _TLS_KEY_LOG and length:
+                return Secrets(number - 1, body[8 : 8 + length])
+        return None
 
-    def _read_block_shb(self) -> None:
-        super()._read_block_shb()
-        self.interfaces.clear()  # each section numbers its own
+    def _start_section(self, length: bytes) -> None:
+        """Each has its own byte order, and numbers its own interfaces."""
+        mark = self._stream.read(4)
+        self._order = ">" if int.from_bytes(mark) == _BYTE_ORDER else "<"
+        if self._unpack("I", mark) != (_BYTE_ORDER,):
+            raise EOFError
+        size = struct.pack(self._order + "I", 28)
+        header = PCAPNG + size + self._body(length, mark)[:16] + size
+        self._section = _opened(RawPcapNgReader, header)
 
-    def _read_block_idb(self, block: bytes, size: int) -> None:
-        super()._read_block_idb(block, size)
-        link_type, snap_length, options = self.interfaces[-1]
-        self.interfaces[-1] = link_type, snap_length or _LONGEST_FRAME, options  # 0 is no limit
+    def _body(self, length: bytes, start: bytes = b"") -> bytes:
+        """What lies between a block's length and its repetition. `start` is read already."""
+        (size,) = self._unpack("I", length)
+        if size < 12 + len(start):
+            raise EOFError
+        block = start + self._stream.read(size - 8 - len(start) + -size % 4)
+        if not block.endswith(length):
+            raise EOFError
+        return block[: size - 12]
 
-    def _read_block_dsb(self, block: bytes, size: int) -> Any:
-        kind, length = struct.unpack_from(self.endian + "II", block)
-        if length > len(block) - 8:
-            raise _Unreadable("is corrupt (secrets are longer than their block)")
-        return block[8 : 8 + length] if kind == _TLS_KEY_LOG else None
+    def _frame(self, number: int, body: bytes) -> Frame:
+        interface, captured, length = self._unpack("I8xII", body)
+        if captured > len(body) - 20:
+            raise _Unreadable("is corrupt (a packet is longer than its block)")
+        if interface >= len(self._section.interfaces):
+            raise _Unreadable(f"is corrupt (a packet names the unknown interface {interface})")
+        link_type = self._section.interfaces[interface][0]
+        return Frame(number, link_type, body[20 : 20 + captured], length)
 
-    def _read_options(self, options: bytes) -> dict[int, Any]:
-        return {}  # none is needed, so an odd one need not end the file
-
-    def _check_interface_id(self, intid: int) -> bool:
-        if intid >= len(self.interfaces):
-            raise _Unreadable(f"is corrupt (a packet names the unknown interface {intid})")
-        return True
+    def _unpack(self, layout: str, data: bytes) -> tuple[int, ...]:
+        return struct.unpack_from(self._order + layout, data)
 
 
 def read_capture(file: io.BufferedReader, path: str) -> Iterator[Frame | Secrets]:
@@ -182,11 +189,7 @@ def _reader_for(stream: _ExactStream, path: str) -> _Pcap | _PcapNg:
     magic = stream.read(4)
     if magic != PCAPNG and magic not in PCAP:
         raise FormatError("not a pcap or pcapng capture", path)
-    # scapy's metaclass would open the file itself, and hide why a header is refused.
-    reader: _Pcap | _PcapNg = type.__call__(
-        _PcapNg if magic == PCAPNG else _Pcap, path, stream, magic
-    )
-    return reader
+    return _PcapNg(stream) if magic == PCAPNG else _Pcap(stream, magic)
 
 
 class CapturedConnection(NamedTuple):
@@ -198,21 +201,27 @@ class CapturedConnection(NamedTuple):
 
 def write_capture(recordings: Iterable[CapturedConnection]) -> Iterator[bytes]:
     """A pcapng file, in pieces."""
-    writer: Any = RawPcapNgWriter(os.devnull)  # it only opens files by name
-    writer.f.close()
-    writer.f = io.BytesIO()
-    writer._write_block_shb()
-    writer._write_block_idb(_ETHERNET)
-    count = 0
-    for comment, parts in recordings:
-        comments = [comment.encode(errors="replace")]
-        for part in parts:
-            if isinstance(part, str):
-                body = struct.pack("<II", _TLS_KEY_LOG, len(part)) + part.encode()
-                writer.f.write(writer.build_block(struct.pack("<I", _SECRETS_BLOCK), body))
-            else:
-                writer._write_block_epb(part, 0, _START + count / 1000, comments=comments)
-                comments, count = [], count + 1
-        yield writer.f.getvalue()
-        writer.f = io.BytesIO()
-    yield writer.f.getvalue()
+    with closing(RawPcapNgWriter(os.devnull)) as writer:  # it only opens files by name
+
+        def block(code: int, body: bytes, options: bytes = b"") -> bytes:
+            return writer.build_block(struct.pack("<I", code), body, options)
+
+        yield block(_SECTION_BLOCK, struct.pack("<IHHq", _BYTE_ORDER, 1, 0, -1))
+        yield block(_INTERFACE_BLOCK, struct.pack("<H2xI", _ETHERNET, _LONGEST_FRAME))
+        microseconds = count(_START * 1_000_000, 1000)
+        for comment, parts in recordings:
+            options = _comment_option(comment.encode(errors="replace"))
+            for part in parts:
+                if isinstance(part, str):
+                    header = struct.pack("<II", _TLS_KEY_LOG, len(part))
+                    yield block(_SECRETS_BLOCK, header + part.encode())
+                else:
+                    time = divmod(next(microseconds), 1 << 32)
+                    header = struct.pack("<5I", 0, *time, len(part), len(part))
+                    yield block(_PACKET_BLOCK, header + part, options)
+                    options = b""
+
+
+def _comment_option(text: bytes) -> bytes:
+    """With its padding, and the option that ends the list."""
+    return struct.pack("<HH", _COMMENT_OPTION, len(text)) + text + bytes(-len(text) % 4 + 4)
