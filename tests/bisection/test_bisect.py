@@ -128,7 +128,13 @@ CAUSES = {
 }
 
 
-@pytest.mark.parametrize("name", CAUSES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        name if name in ("two fields", "a size") else pytest.param(name, marks=pytest.mark.thorough)
+        for name in CAUSES
+    ],
+)
 def test_a_planted_cause_is_found_from_a_browsers_hello(name):
     minds, expected = CAUSES[name]
     result, changes, connections = bisect(minds)
@@ -136,7 +142,7 @@ def test_a_planted_cause_is_found_from_a_browsers_hello(name):
     assert connections < 60
 
 
-@pytest.mark.parametrize("every", [9, pytest.param(1, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("every", [99, pytest.param(1, marks=pytest.mark.thorough)])
 def test_the_order_of_two_extensions(every):
     for pair in swapped()[::every]:
         _, changes, connections = bisect(lambda hello, pair=pair: hello.has_before(*pair))
@@ -169,9 +175,10 @@ def test_a_mixture_has_the_group_of_its_key_share(tmp_path):
     )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "failure",
-    [b"", FLIGHT[:200], b"HTTP/1.1 400\r\n", pytest.param(None, marks=pytest.mark.thorough)],
+    [b"", FLIGHT[:200], b"HTTP/1.1 400\r\n", None],
     ids=["close", "after its hello", "HTTP", "hang"],
 )
 def test_other_ways_to_fail(failure):
@@ -209,6 +216,10 @@ def test_no_cause_is_named_without_a_steady_difference(minds, reason):
     result, changes, connections = bisect(minds)
     assert (result.returncode, changes, reason in result.stderr) == (3, [], True)
     assert connections < 12
+
+
+def test_a_name_that_the_built_in_client_would_not_send():
+    assert list(built_in_hellos(b"\xff\0 " * 100))
 
 
 def test_the_limit_on_connections(monkeypatch):

@@ -138,6 +138,10 @@ def test_any_row_that_wolfssl_lacks_marks_the_connection():
         assert is_start_of(found.flows, tlsreplay.Transcript.from_chunks(CHUNKS)), lost
 
 
+def test_what_wolfssl_tries_to_send_twice_is_sent_once():
+    assert only(wolfssl(CHUNKS[:1] + CHUNKS)).flows == CHUNKS
+
+
 def tcpdump(packets):
     return "".join(
         "10:00:00.000000 IP a.1 > b.443: Flags [P.]\n"
@@ -189,6 +193,7 @@ def test_the_installed_tcpdump_and_tshark(command):
     assert flows == sorted([CHUNKS, c.chunks_of(DTLS), OTHER])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("form", PASTED)
 def test_pasted_logs_give_the_same_bytes(form):
     texts = [log("mbedtls-3.6-dtls"), log("erlang-25-server"), wolfssl(CHUNKS), repr(HELLO)]

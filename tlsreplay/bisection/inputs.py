@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from tlsreplay.bisection.hellos import Part, taken_apart
@@ -11,7 +12,7 @@ from tlsreplay.captures.logs.text import search_text
 from tlsreplay.captures.search import Found
 from tlsreplay.captures.secrets import KeyLogIndex
 from tlsreplay.captures.selection import Selection
-from tlsreplay.errors import FormatError
+from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.capture import magic
 from tlsreplay.formats.parser import has_flow_header, parse
 from tlsreplay.formats.text import read_input
@@ -46,17 +47,17 @@ def read_opening(path: str, warn: Callable[[str], None]) -> Opening:
 
 def built_in_hellos(server_name: bytes | None) -> Iterator[Part]:
     """Those to try when no good hello is given, until the server takes one."""
-    is_usable = server_name and server_name.isascii() and server_name.decode().isprintable()
-    name = server_name.decode() if server_name and is_usable else None
+    name = server_name.decode("ascii", "replace") if server_name else None
     for sni in dict.fromkeys((name, None)):
-        for client in (
-            Client(sni=sni),
-            Client(sni=sni, cipher=_FEW_SUITES, group=("x25519", "secp256r1")),
-            Client(sni=sni, tls="1.2"),
-        ):
-            with client:
-                sent = client.in_memory().exchange()
-            yield _opening([(CLIENT, sent)], "the built-in client").hello
+        with suppress(UsageError):  # a client of ours sends no such name
+            yield _hello_of(Client(sni=sni))
+            yield _hello_of(Client(sni=sni, cipher=_FEW_SUITES, group=("x25519", "secp256r1")))
+            yield _hello_of(Client(sni=sni, tls="1.2"))
+
+
+def _hello_of(client: Client) -> Part:
+    with client:
+        return _opening([(CLIENT, client.in_memory().exchange())], "the built-in client").hello
 
 
 def _connections(path: str) -> list[Chunks]:

@@ -31,7 +31,10 @@ def bisect(server: Server, bad: Part, candidates: Iterable[Part]) -> Bisection:
             f"the good hello does not work: to it the server {success.text}, and to the bad one it"
             f" {failure}"
         )
-    cause = find_cause(Difference(good, bad), lambda hello: server.answer(hello).text == failure)
+    try:
+        cause = find_cause(Difference(good, bad), lambda each: server.answer(each).text == failure)
+    except OverflowError:
+        raise Inconclusive("a list is too long to hold the items of both hellos") from None
     _repeat(server, cause.hello, good)
     answer = server.answer(cause.hello)
     if answer.text != failure:

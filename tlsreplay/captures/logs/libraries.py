@@ -75,7 +75,9 @@ def _erlang(dumps: list[Dump]) -> Iterator[Dump]:
 def _wolfssl(dumps: list[Dump]) -> Iterator[Dump]:
     """Its dumps have no offsets and no sizes, so only the records' lengths show a missing row."""
     due = [0, 0]  # in each direction, the length in a header that was dumped alone
-    for dump in dumps:
+    for before, dump in zip([None, *dumps], dumps, strict=False):
+        if before and before.direction == dump.direction == 0 and before.data == dump.data:
+            continue  # the socket was not ready, so it tries again
         size, due[dump.direction] = due[dump.direction], 0
         if not size and len(dump.data) == HEADER_BYTES:
             due[dump.direction] = (record_size(dump.data) or HEADER_BYTES) - HEADER_BYTES

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 
-from tlsreplay.captures.logs.remarks import at
 from tlsreplay.captures.logs.scan import LogScan
 from tlsreplay.captures.search import Found, Search
 from tlsreplay.captures.secrets import KeyLogIndex
@@ -33,15 +32,12 @@ def search_text(
         lines = b"\n".join(filter(_KEY_LOG_WORD.search, data.splitlines()))
         with suppress(FormatError):  # those lines alone are no text, so they are no key log
             secrets.add(scan_keylog(lines.replace(b'"', b"\n"), path).entries)
-    if frames and not logs:
+    if frames:
         return _search_frames(frames, selection, secrets, keep)
     if selection.hosts or selection.ports:
         raise UsageError(f"{path} is no capture, so --host and --port do not apply; --sni does")
     scan = LogScan(selection, secrets, keep)
     scan.read(logs, path)
-    if frames:
-        text = "these packets are left out, since the text has a log too; import them on their own"
-        scan.remarks.append(at(frames[0].dump.line, text))
     return scan
 
 

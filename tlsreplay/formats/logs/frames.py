@@ -15,7 +15,7 @@ from tlsreplay.formats.logs.dumps import Dump
 _ETHERNET, _COOKED, _COOKED_V2, _IP, _BSD_LOOPBACK = 1, 113, 276, 101, 0
 _TCP, _UDP, _FRAGMENT = 6, 17, 44
 # tshark dumps what it has reassembled or decrypted too, each under a title.
-_TITLE = re.compile(r"(\w+)\)? \(\d+ bytes?\):\s*$")
+_TITLE = re.compile(r"\b(\w++)\)? \(\d+ bytes?\):\s*$")
 _LONGEST_LINE = 400
 
 

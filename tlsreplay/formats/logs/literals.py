@@ -79,7 +79,7 @@ _FORMS = (
     Form(rf"(?<=\[)(?:[0-9a-f]{{1,2}},{_GAP}){{8,}}+[0-9a-f]{{1,2}}(?=\])", _numbers(16)),  # Rust
     # Hex amid a line. Where it fills or ends a short line it may be wrapped, and `bare` reads it.
     Form(r"(?:(?<=[\"'])|(?<=Buffer ))(?:0x)?(?:[0-9a-fA-F]{2}[: ]?){16,}+", _hex),
-    Form(r"\b(?:0x)?[0-9a-fA-F]{32,}+(?= *[^\s:])|(?<=.{200})\b[0-9a-fA-F]{32,}+", _hex),
+    Form(r"\b(?:0x)?[0-9a-fA-F]{32,}+(?= *[^\s:])|\b[0-9a-fA-F]{32}(?<=.{232})[0-9a-fA-F]*+", _hex),
     Form(r"(?<=\")[A-Za-z0-9+/]{32,}+={0,2}(?=\")", b64decode),  # as JSON has Go's bytes
 )
 

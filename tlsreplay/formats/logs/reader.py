@@ -30,7 +30,7 @@ def is_raw(data: bytes) -> bool:
 
 
 def read_text(data: bytes, path: str | None = None) -> tuple[list[Log], list[DumpedFrame]]:
-    """A log for each program that has dumps here, and any whole packets.
+    """A log for each program that has dumps here, or else any whole packets.
 
     A text that has neither, and is no transcript, may still hold bare hex or a literal.
     """
@@ -50,9 +50,10 @@ def read_text(data: bytes, path: str | None = None) -> tuple[list[Log], list[Dum
     try:
         logs = [_read(program, lines) for program in PROGRAMS if program.sign in text]
         logs = [log for log in logs if any(dump.data for dump in log.dumps)]
-        frames = frames_in(lines)
-        if logs or frames or has_flow_header(data):
-            return logs, frames
+        if logs or has_flow_header(data):
+            return logs, []
+        if frames := frames_in(lines):
+            return [], frames
         return _unnamed(bare.read(lines), literals.read(text)), []
     except FormatError as error:
         raise FormatError(error.reason, path, error.line) from None
