@@ -294,3 +294,8 @@ def test_pastes_from_outside(name, truth, lacks):
     whole = c.chunks_of(tlsreplay.load(corpus("pastes", f"{truth}.txt")))
     found = only(corpus("pastes", f"{name}.log").read_bytes())
     assert (found.flows, found.remarks) == (whole[: 1 if lacks is None else len(whole) - lacks], [])
+
+
+def test_dashes_that_a_word_processor_has_lengthened():
+    text = log("erlang-25-server")
+    assert only(text.replace("0 - ", "0 \N{EN DASH} ")).flows == only(text).flows

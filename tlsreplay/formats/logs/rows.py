@@ -10,11 +10,12 @@ from typing import NamedTuple
 from tlsreplay.formats.hexdump import PRINTABLE
 from tlsreplay.formats.transcript import ROW_BYTES
 
-# OpenSSL has a dash after the offset and after eight bytes. xxd writes bytes in pairs.
+# OpenSSL has a dash after eight bytes, and one after the offset that a word processor may lengthen.
+# xxd writes bytes in pairs.
 _NUMBERED = re.compile(
     r"(?<![0-9a-z])(?:"
     r"([0-9a-f]{8}):((?: [0-9a-f]{4}){1,8}(?: [0-9a-f]{2})?)(?!\S)|"
-    r"([0-9a-f]{4,8})(?::|\s-)?((?:(?:\s{1,3}|(?<=\s..)-)[0-9a-f]{2}(?![^\s|-])){1,16}))",
+    r"([0-9a-f]{4,8})(?::|\s[-\u2013])?((?:(?:\s{1,3}|(?<=\s..)-)[0-9a-f]{2}(?![^\s|-])){1,16}))",
     re.IGNORECASE | re.ASCII,
 )
 _SPACED = re.compile(
