@@ -7,7 +7,7 @@ from tests.support import corpus, corpus_rows, ech_keys
 from tests.support import forger as f
 from tests.support.ech_forger import HIDDEN_NAME, KEY, OUTER_EXTENSIONS, EchForger
 from tests.support.ech_keys import ech_key
-from tests.support.forger import ECH, TLS12, TLS13, Forger, flip, u16, vec
+from tests.support.forger import ECH, TLS12, TLS13, flip, u16, vec
 from tlsreplay.analysis.policy import make_policy
 from tlsreplay.analysis.verify import analyse, make_keyring
 from tlsreplay.endpoint.replay import replay
@@ -119,8 +119,19 @@ def test_a_rejected_offer_needs_no_key():
     assert EchForger(**REJECTED).verify(strict=True).findings == ()
 
 
-def test_the_inner_type_may_reach_a_backend_server_in_the_clear():
-    assert Forger(TLS13, {CH: {"set": {ECH: b"\1"}}}).verify(strict=True).findings == ()
+class Backend(EchForger):
+    """In split mode it gets the inner hello in the clear."""
+
+    def outer_hello(self, inner):
+        return inner
+
+
+@pytest.mark.parametrize("options", [{}, RETRY], ids=str)
+def test_a_backend_server_confirms_a_hello_of_the_inner_type(options):
+    assert Backend(**options).verify(strict=True).findings == ()
+    for name in ["signal", "retry_signal"][: 1 + bool(options)]:
+        report = Backend(ech={name: flip}, **options).verify()
+        assert (report.status, rules(report)) == ("verified", {"ech-backend-confirmation"})
 
 
 # Rules
@@ -150,6 +161,7 @@ SAME_RANDOM = {
     "ech": {"head": lambda head: head[:2] + bytes(32) + head[34:]},
     "lies": {CH: {"random": bytes(32), "before": lambda f: f.random.update(client=bytes(32))}},
 }
+TWO_EXTENSIONS = KEY.config[:2] + vec(2, KEY.config[4:-2] + vec(2, 2 * (u16(9) + vec(2, b""))))
 BROKEN = [
     ("ech-offer-form", REJECTED | outer({ECH: bytes(50)})),
     ("ech-offer-form", REJECTED | lie("offer", lambda offer: b"\2" + offer[1:])),
@@ -190,6 +202,8 @@ BROKEN = [
     ("ech-answer-decodes", REJECTED | inner({ECH: vec(2, KEY.config[:-1])}, EE)),
     ("ech-answer-decodes", REJECTED | inner({ECH: vec(2, b"")}, EE)),
     ("ech-answer-decodes", REJECTED | RETRY | inner({ECH: bytes(9)}, "server HelloRetryRequest")),
+    ("ech-retry-offer", REJECTED | RETRY | lie("offer 2", lambda offer: offer[:5] + b"\0\0\0")),
+    ("ech-config-extensions", REJECTED | inner({ECH: vec(2, TWO_EXTENSIONS)}, EE)),
     ("ech-retry-configs", inner({ECH: KEY.config_list}, EE)),
     ("ech-rejected-psk", REJECTED | RESUMED),
     ("ech-rejected-certificate", REJECTED | {"client_auth": True}),
@@ -209,7 +223,8 @@ def test_a_rule_that_is_broken_alone(rule, options):
 
 def test_each_rule_of_the_file_is_broken_here():
     topic = RULES["ech-binding"].topic
-    assert {rule.id for rule in RULES.values() if rule.topic == topic} <= {row[0] for row in BROKEN}
+    broken = {row[0] for row in BROKEN} | {"ech-backend-confirmation"}
+    assert {rule.id for rule in RULES.values() if rule.topic == topic} <= broken
 
 
 def test_a_refusal_that_is_faithfully_recorded_is_verified_and_replayed():

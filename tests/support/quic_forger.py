@@ -24,6 +24,8 @@ V1, V2 = 1, 0x6B3343CF
 INITIAL, EARLY, HANDSHAKE, DATA = range(4)
 PARAMETERS = 57
 ORIGINAL_ID, RESET_TOKEN, SOURCE_ID, RETRY_ID, VERSION_INFORMATION = 0x00, 0x02, 0x0F, 0x10, 0x11
+MAX_DATA, BIDI_LOCAL, BIDI_REMOTE, UNI, STREAMS_BIDI, STREAMS_UNI = range(4, 10)
+LIMITS = {code: (0x80 << 24 | 10_000).to_bytes(4) for code in range(4, 10)}
 PING, HANDSHAKE_DONE = b"\x01", b"\x1e"
 SALTS = {
     V1: "38762cf7f55934b34d179ae6a4c80cadccbb7f0a",
@@ -45,8 +47,8 @@ def crypto(offset, data):
     return b"\x06" + varint(offset, len(data)) + data
 
 
-def stream(data, offset=0, number=0):
-    return b"\x0e" + varint(number, offset, len(data)) + data
+def stream(data, offset=0, number=0, fin=False):
+    return varint(0x0E | fin, number, offset, len(data)) + data
 
 
 def ack(largest, smallest=0):
@@ -57,8 +59,13 @@ def close(code=0):
     return b"\x1c" + varint(code, 0, 0)
 
 
-def new_id(connection_id, token=bytes(16)):
-    return b"\x18\x01\x00" + vec(1, connection_id) + token
+def frame(*numbers):
+    """One that holds only numbers, the first of which is its type."""
+    return varint(*numbers)
+
+
+def new_id(connection_id, token=None, sequence=1, retire=0):
+    return varint(0x18, sequence, retire) + vec(1, connection_id) + (token or os.urandom(16))
 
 
 def versions(*numbers):
@@ -97,16 +104,17 @@ class Quic:
         return tlsreplay.verify(self.transcript(without), **options)
 
     def packet(self, side, level, frames, number=None, updates=0, flags=0, version=None):
+        """`flags` has the bits to flip in the first byte."""
         version, space = version or self.version, (side, DATA if level == EARLY else level)
         if number is None:
             number = self.numbers[space]
             self.numbers[space] += 1
         to = self.ids[PEER[side]] if self.is_answered or side == S else self.first_id
         if level == DATA:
-            header = bytes([0x43 | flags | updates % 2 << 2]) + to
+            header = bytes([0x43 ^ flags | updates % 2 << 2]) + to
         else:
             kind = (level + (version == V2)) % 4
-            header = bytes([0xC3 | flags | kind << 4]) + versions(version)
+            header = bytes([0xC3 ^ flags | kind << 4]) + versions(version)
             header += vec(1, to) + vec(1, self.ids[side])
             token = self.token if side == C else b""
             header += varint(len(token)) + token if level == INITIAL else b""
@@ -123,15 +131,17 @@ class Quic:
             secret = expand(secret, f"{label} ku")
         nonce = (int.from_bytes(expand(secret, f"{label} iv", size=12)) ^ number).to_bytes(12)
         cipher = AESGCM(expand(secret, f"{label} key", size=16))
-        sealed = cipher.encrypt(nonce, frames, header + number.to_bytes(4))
-        mask = masker.encryptor().update(sealed[:16])
+        size = (header[0] & 3) + 1
+        sent = number.to_bytes(4)[-size:]
+        sealed = cipher.encrypt(nonce, frames, header + sent)
+        mask = masker.encryptor().update((sent + sealed)[4:20])
         first = header[0] ^ mask[0] & (0x1F if level == DATA else 0x0F)
-        masked = (number ^ int.from_bytes(mask[1:5])).to_bytes(4)
+        masked = bytes(a ^ b for a, b in zip(sent, mask[1:], strict=False))
         return bytes([first]) + header[1:] + masked + sealed
 
     def send(self, side, level, frames, pad=True, **options):
         """One datagram, with one packet."""
-        if pad and (side, level) == (C, INITIAL):
+        if pad and level == INITIAL:
             frames = frames.ljust(1200, b"\0")
         self.flows.append((side, self.packet(side, level, frames, **options)))
         self.is_answered |= (side, level) == (S, INITIAL)
@@ -145,7 +155,12 @@ class Quic:
         return self
 
     def parameters(self, side, changes):
-        values = {SOURCE_ID: self.ids[side], **(self.vouched if side == S else {}), **changes}
+        values = {
+            SOURCE_ID: self.ids[side],
+            **(self.vouched if side == S else {}),
+            **LIMITS,
+            **changes,
+        }
         return b"".join(varint(k, len(v)) + v for k, v in values.items() if v is not None)
 
     def client_hello(self, parameters=(), set=(), session_id=b"", **options):
@@ -161,21 +176,25 @@ class Quic:
             PARAMETERS: self.parameters(C, dict(parameters)),
             **dict(set),
         }
-        start = u16(tls.TLS12) + self.random + vec(1, session_id) + vec(2, u16(0x1301, 0xC02B))
+        start = (
+            u16(tls.TLS12) + self.random + vec(1, session_id) + vec(2, u16(0x1301, 0x1305, 0xC02B))
+        )
         return self.say(C, INITIAL, "ClientHello", start + b"\1\0" + extensions(bodies), **options)
 
-    def server_hello(self):
+    def server_hello(self, suite=0x1301, set=(), **options):
         share = tls.share(tls.X25519, os.urandom(31) + b"\1")
-        bodies = {tls.VERSIONS: u16(tls.TLS13), tls.KEY_SHARE: share}
-        start = u16(tls.TLS12) + os.urandom(32) + vec(1, self.session_id) + u16(0x1301) + b"\0"
-        return self.say(S, INITIAL, "ServerHello", start + extensions(bodies))
+        bodies = {tls.VERSIONS: u16(tls.TLS13), tls.KEY_SHARE: share, **dict(set)}
+        start = u16(tls.TLS12) + os.urandom(32) + vec(1, self.session_id) + u16(suite) + b"\0"
+        return self.say(S, INITIAL, "ServerHello", start + extensions(bodies), **options)
 
     def server_flight(
-        self, parameters=(), set=(), level=HANDSHAKE, signature=bytes, finished=bytes
+        self, parameters=(), set=(), level=HANDSHAKE, signature=bytes, finished=bytes, resumes=False
     ):
         own = self.parameters(S, dict(parameters))
         bodies = {tls.ALPN: tls.protocols(b"ping"), PARAMETERS: own, **dict(set)}
         self.say(S, level, "EncryptedExtensions", extensions(bodies))
+        if resumes:
+            return self.finished(S)
         self.say(S, HANDSHAKE, "Certificate", b"\0" + vec(3, vec(3, der(IDENTITY[1])) + b"\0\0"))
         signed = b" " * 64 + b"TLS 1.3, server CertificateVerify\0" + sha256(self.hashed)
         value = signature(IDENTITY[0].sign(signed, ec.ECDSA(hashes.SHA256())))
@@ -200,6 +219,14 @@ class Quic:
 
     def connect(self, hello=(), **flight):
         return self.handshake(hello, **flight).end()
+
+    def resume(self, early, accepts=True, ticket=b"ticket", **flight):
+        """A handshake with one 0-RTT packet, which has the frames `early`."""
+        psk = vec(2, vec(2, ticket) + bytes(4)) + vec(2, vec(1, bytes(32)))
+        self.client_hello(set={tls.EARLY: b"", tls.PSK: psk}).send(C, EARLY, early)
+        self.server_hello(set={tls.PSK: u16(0)})
+        self.server_flight(set={tls.EARLY: b"" if accepts else None}, resumes=True, **flight)
+        return self.finished(C)
 
     def retry(self, token=b"token", tag=bytes):
         """In version 1: a first hello, and a Retry that the client then follows."""

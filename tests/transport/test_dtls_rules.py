@@ -3,6 +3,7 @@
 import pytest
 
 import tlsreplay
+from tests.support import sampled
 from tests.support.dtls_forger import (
     ACK,
     ALERT,
@@ -52,7 +53,42 @@ def renegotiate(forger):
 
 def new_id(forger):
     forger.message(S, "NewConnectionId", vec(2, vec(1, b"a longer one")) + b"\0")
+    acknowledge(forger, C)
     forger.ids[C] = b"a longer one"
+
+
+def acknowledge(forger, side):
+    """The last record of its peer."""
+    peer = S if side == C else C
+    epoch = forger.epoch[peer]
+    forger.record(side, ACK, ack((epoch, forger.sequence[peer, epoch] - 1)))
+
+
+def in_one_datagram(*ids):
+    def send(forger):
+        for cid in ids:
+            forger.record(C, DATA, b"", cid=cid)
+        forger.flows[-len(ids) :] = [(C, b"".join(data for _, data in forger.flows[-len(ids) :]))]
+
+    return IDS | after(send)
+
+
+def ask_twice(acknowledged, fulfilled):
+    def ask(forger):
+        for _ in range(2):
+            forger.message(C, "RequestConnectionId", b"\1")
+            if acknowledged:
+                acknowledge(forger, S)
+            if fulfilled:
+                forger.message(S, "NewConnectionId", vec(2, vec(1, b"spare")) + b"\1")
+                acknowledge(forger, C)
+
+    return IDS | after(ask)
+
+
+def hello_again(forger, body):
+    forger.record(C, HANDSHAKE, forger.flows[0][1][13:], epoch=0)
+    return body
 
 
 def in_overlapping_fragments(forger, body):
@@ -89,6 +125,18 @@ LEGAL = {
     "sequence numbers of 8 bits": (DTLS13, after(many_short_headers)),
     "more epochs than a header can tell": (DTLS13, after(many_key_updates)),
     "renegotiation": (DTLS12, after(renegotiate)),
+    "one key update": (DTLS13, after(lambda forger: forger.update_keys(C))),
+    "one connection id in a datagram": (DTLS13, in_one_datagram(b"", b"srv", b"")),
+    "two requests for ids": (DTLS13, ask_twice(True, True)),
+    "a hello that is repeated before its limit is known": (
+        DTLS12,
+        {
+            "verifies": False,
+            "offer": {1: b"\1", 21: bytes(600)},
+            "answer": {1: b"\1"},
+            "lies": {"server ServerHelloDone": hello_again},
+        },
+    ),
 }
 
 
@@ -99,6 +147,53 @@ def test_what_is_legal_has_no_finding(name):
     assert report.findings == ()
     assert (report.status, report.outcome, report.transport) == ("verified", "completed", "dtls")
     assert (report.data(C), report.data(S)) == (b"ping", b"pong")
+
+
+@pytest.mark.parametrize("name", sampled([name for name in LEGAL if "8 bits" not in name], 8))
+def test_a_missing_or_late_datagram_breaks_no_rule(name):
+    version, options = LEGAL[name]
+    forger = DtlsForger(version, **options)
+    keylog, flows = forger.transcript().keylog, forger.flows
+    # Past a gap in the handshake, ids of two lengths or epochs that wrap are not told apart.
+    is_ambiguous = name in ("a new connection id", "more epochs than a header can tell")
+    for at in range(8 if is_ambiguous else 1, len(flows)):
+        without = flows[:at] + flows[at + 1 :]
+        late = [*without[: at + 3], flows[at], *without[at + 3 :]]
+        for changed in [without] if is_ambiguous else [without, late]:
+            report = tlsreplay.verify(tlsreplay.Transcript.from_datagrams(changed, keylog))
+            broken = {finding.rule for finding in report.findings} - {None, "datagram-opens"}
+            assert not broken, (at, report.findings)
+
+
+def renumbered(name, number):
+    def send(forger, body):
+        whole = fragment(name, body, forger.message_seq[S])
+        forger.record(S, HANDSHAKE, whole, sequence=number)
+        forger.sequence[S, 0] += 1
+
+    return {"lies": {f"server {name}": send}}
+
+
+def unacknowledged(action):
+    def send(forger):
+        action(forger)
+        del forger.flows[-1]
+        forger.sequence[S, 3] -= 1
+
+    return after(send)
+
+
+def ticket_in_two_epochs(forger):
+    body = (60).to_bytes(4) + b"age!" + b"\0" + vec(2, b"ticket") + u16(0)
+    first = fragment("NewSessionTicket", body, forger.message_seq[S])
+    forger.message(S, "NewSessionTicket", body)
+    forger.update_keys(S)
+    forger.record(S, HANDSHAKE, first)
+
+
+def ignore_new_id(forger):
+    new_id(forger)
+    forger.ids[C] = b"srv"
 
 
 def reuse_number(forger):
@@ -158,6 +253,15 @@ BROKEN = [
     ("connection-id", DTLS13, IDS | after(lambda f: f.record(C, DATA, b"x", cid=b""))),
     ("connection-id-update", DTLS13, after(lambda f: f.message(S, "NewConnectionId", b"\0\0\1"))),
     ("connection-id-update", DTLS13, after(lambda f: f.message(C, "RequestConnectionId", b"\1"))),
+    ("connection-id", DTLS13, in_one_datagram(b"", b"")),
+    ("connection-id-request", DTLS13, ask_twice(True, False)),
+    ("connection-id-immediate", DTLS13, IDS | after(ignore_new_id)),
+    ("ack-awaited", DTLS13, ask_twice(False, True)),
+    ("ack-awaited", DTLS13, unacknowledged(lambda forger: forger.update_keys(C))),
+    ("ack-finished", DTLS13, unacknowledged(lambda forger: None)),
+    ("retransmission-epoch", DTLS13, after(ticket_in_two_epochs)),
+    ("hello-verify-number", DTLS12, renumbered("HelloVerifyRequest", 9)),
+    ("hello-verify-number", DTLS12, renumbered("ServerHello", 0)),
     ("srtp-profile", DTLS12, {"offer": srtp(1), "answer": srtp(7)}),
     ("srtp-profile", DTLS12, {"offer": srtp(1, 7), "answer": srtp(1, 7)}),
     ("srtp-mki", DTLS12, {"offer": srtp(1, mki=b"a"), "answer": srtp(1, mki=b"b")}),
@@ -176,7 +280,8 @@ BROKEN = [
 @pytest.mark.parametrize(("rule", "version", "options"), BROKEN, ids=[row[0] for row in BROKEN])
 def test_a_rule_that_alone_is_broken(rule, version, options):
     transcript = DtlsForger(version, **options).transcript()
-    assert tlsreplay.verify(transcript, strict=True).findings[0].rule == rule
+    findings = tlsreplay.verify(transcript, strict=True).findings
+    assert next(finding for finding in findings if finding.level != "note").rule == rule
     # An error hides what follows it, unless it is ignored.
     findings = tlsreplay.verify(transcript, strict=True, ignore=rule).findings
     assert {finding.rule for finding in findings} - {None} == {rule}

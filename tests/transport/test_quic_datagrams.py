@@ -113,7 +113,7 @@ def test_key_updates_with_a_late_packet():
 @pytest.mark.parametrize("size", [30, 1300])
 def test_datagrams_that_offloading_has_joined(client_id, size):
     quic = Quic(client_id=client_id).handshake()
-    parts = [quic.packet(S, DATA, q.stream(bytes(size), number=4 * n)) for n in (1, 2, 3)]
+    parts = [quic.packet(S, DATA, q.stream(bytes(size), number=n)) for n in (1, 5, 9)]
     quic.flows.append((S, b"".join(parts)))
     report = quic.end().verify()
     assert (report.findings, report.application_bytes[S]) == ((), 3 * size + 4)

@@ -2,10 +2,12 @@
 
 import pytest
 
+import tlsreplay
+from tests.support import call, sampled
 from tests.support import forger as tls
 from tests.support import quic_forger as q
 from tests.support.forger import C, S, flip, u16, vec
-from tests.support.quic_forger import DATA, HANDSHAKE, INITIAL, V1, V2, Quic
+from tests.support.quic_forger import DATA, EARLY, HANDSHAKE, INITIAL, V1, V2, Quic
 from tlsreplay.protocol.rules.catalogue import RULES, Level
 
 
@@ -58,17 +60,226 @@ def twice():
     return quic.connect({"set": {q.PARAMETERS: 2 * quic.parameters(C, {})}})
 
 
+def talk(*packets, client=(), server=(), quic=None):
+    """After a handshake with these parameters: each a side, its frames and perhaps options."""
+    quic = (quic or Quic()).handshake({"parameters": client}, parameters=server)
+    for side, frames, *options in packets:
+        quic.send(side, DATA, frames, **dict(*options))
+    return quic
+
+
+def says(*packets, **options):
+    return talk(*packets, **options).end()
+
+
+def changed(quic=None, **attributes):
+    quic = quic or Quic()
+    vars(quic).update(attributes)
+    return quic
+
+
+def first_id(size):
+    value = bytes(range(size))
+    return changed(first_id=value, vouched={q.ORIGINAL_ID: value})
+
+
+def with_id(side, value, quic):
+    quic.ids[side] = value
+    return quic
+
+
+def coalesced(other_id):
+    quic = Quic().client_hello().server_hello().server_flight()
+    first = quic.packet(C, INITIAL, q.ack(0).ljust(1200, b"\0"))
+    quic.send(S, DATA, q.new_id(other_id)).finished(C)
+    with_id(S, other_id, quic).flows.append((C, first + quic.packet(C, DATA, q.PING)))
+    return quic.end()
+
+
+def amplified(size):
+    quic = Quic().client_hello().server_hello().send(S, HANDSHAKE, bytes(size)).server_flight()
+    return quic.send(C, INITIAL, q.ack(0)).finished(C).end()
+
+
+def other_source():
+    quic = Quic().client_hello().server_hello().server_flight()
+    own = quic.ids[C]
+    return with_id(C, own, with_id(C, b"other id", quic).finished(C)).end()
+
+
+def late_token():
+    quic = Quic().client_hello().server_hello()
+    return changed(quic, token=b"late").send(C, INITIAL, q.ack(0)).server_flight().finished(C).end()
+
+
+def retry_with_first_id():
+    quic = Quic()
+    first = quic.first_id
+    return changed(quic.retry(), first_id=first, vouched={q.ORIGINAL_ID: first}).connect()
+
+
+def retry_from_zero():
+    quic = Quic().retry()
+    quic.numbers.clear()
+    return quic.connect()
+
+
+def early_done():
+    quic = Quic().client_hello().server_hello().server_flight()
+    return quic.send(S, DATA, q.HANDSHAKE_DONE).finished(C).end()
+
+
+def left_over():
+    quic = Quic().client_hello()
+    quic.send(C, INITIAL, q.crypto(quic.offsets[C, INITIAL], b"\1"))
+    return quic.server_hello().server_flight().finished(C).end()
+
+
+def updated(*packets):
+    """A confirmed handshake, these packets, and a close under the last keys."""
+    quic = talk((S, q.HANDSHAKE_DONE), *packets)
+    return quic.send(S, DATA, q.close(), **packets[-1][-1])
+
+
+def ones(*codes):
+    return {code: q.varint(1) for code in codes}
+
+
+def pad_to(size):
+    """Many packets that nobody acknowledges, and then one with a number of one byte."""
+    return says(*[(C, q.PING)] * size, (C, q.PING + bytes(3), {"flags": 3}))
+
+
+def replaced_ids():
+    quic = talk((S, q.new_id(b"one") + q.new_id(b"two", sequence=2, retire=1)))
+    with_id(S, b"one", quic).send(C, DATA, q.frame(RETIRE, 0) + q.frame(RETIRE, 2))
+    return quic.send(S, DATA, q.new_id(b"three", sequence=3)).end()
+
+
+def two_updates():
+    return updated(
+        (C, q.stream(b"ping"), ONE),
+        (S, q.ack(0), ONE),
+        (C, q.ack(1), TWO),
+        (S, q.stream(b"pong"), TWO),
+    )
+
+
+PING, DONE, ONE, TWO = q.PING, q.HANDSHAKE_DONE, {"updates": 1}, {"updates": 2}
+RESET, STOP, MAX_DATA, MAX_STREAM_DATA, MAX_STREAMS, BLOCKED, RETIRE = 4, 5, 16, 17, 18, 21, 25
+CHALLENGE, RESPONSE = b"\x1a12345678", b"\x1b12345678"
+DATAGRAMS, GREASE_BIT, ID_LIMIT, PREFERRED = 0x20, 0x2AB2, 0x0E, 0x0D
+ADDRESS = bytes(24) + vec(1, b"preferred") + bytes(16)
+FOUR = q.varint(4)
+
 BROKEN = {
+    "quic-fixed-bit": [
+        lambda: says((C, PING, {"flags": 0x40}), client={GREASE_BIT: b""}),
+        lambda: Quic().connect({"flags": 0x40}, parameters={GREASE_BIT: b""}),
+    ],
+    "quic-coalescing": [lambda: coalesced(b"other id")],
+    "quic-amplification": [lambda: amplified(3000)],
+    "quic-first-id": [lambda: first_id(7).connect(), lambda: first_id(0).retry().connect()],
+    "quic-destination-id": [
+        lambda: with_id(S, b"other id", Quic().handshake()).end(),
+        lambda: with_id(C, b"other id", Quic().handshake()).end(),
+    ],
+    "quic-source-id": [other_source],
+    "quic-token": [late_token],
+    "quic-number-length": [lambda: pad_to(256)],
+    "quic-early-key-update": [
+        lambda: talk((C, PING, ONE), (S, q.ack(0) + DONE, ONE), (S, q.close(), ONE)),
+        lambda: updated((C, PING, ONE), (C, PING, TWO), (S, q.ack(1), TWO)),
+    ],
+    "quic-key-update-answer": [lambda: updated((C, PING, ONE), (S, q.ack(0), {}))],
+    "quic-handshake-done": [
+        lambda: talk((C, q.stream(b"?")), (S, q.ack(0) + q.stream(b"!")), (C, q.close())),
+        early_done,
+    ],
+    "quic-early-packets": [
+        lambda: Quic().resume(PING).send(C, DATA, PING).send(C, EARLY, PING).end(),
+        lambda: Quic().resume(PING, accepts=False).send(S, DATA, q.ack(0)).end(),
+    ],
+    "quic-frame-type": [lambda: says((C, b"\x40\x01"))],
+    "quic-stream-state": [
+        lambda: says((C, q.stream(b"x", number=3))),
+        lambda: says((C, q.frame(RESET, 3, 0, 0))),
+        lambda: says((C, q.frame(BLOCKED, 3, 0))),
+        lambda: says((C, q.frame(STOP, 2, 0))),
+        lambda: says((C, q.frame(MAX_STREAM_DATA, 2, 9))),
+        lambda: says((C, q.stream(b"x", number=1))),
+        lambda: says((S, q.frame(STOP, 4, 0))),
+        lambda: says((S, q.frame(MAX_STREAM_DATA, 2, 9))),
+    ],
+    "quic-stream-limit": [
+        lambda: says((C, q.stream(b"x", number=4)), server=ones(q.STREAMS_BIDI)),
+        lambda: says((S, q.stream(b"x", number=3)), client={q.STREAMS_UNI: None}),
+        lambda: Quic().resume(q.stream(b"x", number=4), parameters=ones(q.STREAMS_BIDI)).end(),
+    ],
+    "quic-flow-control": [
+        lambda: says(server=ones(q.MAX_DATA)),
+        lambda: says(server=ones(q.BIDI_REMOTE)),
+        lambda: says(client=ones(q.BIDI_LOCAL)),
+        lambda: says((C, q.frame(RESET, 2, 0, 2)), server=ones(q.UNI)),
+        lambda: says((C, q.stream(b"x", number=4)), server={q.MAX_DATA: FOUR}),
+        # The limit is raised, but only in answer to the packet that is over it.
+        lambda: says(
+            (C, q.stream(b"pi")), (S, q.ack(0) + q.frame(MAX_DATA, 9)), server=ones(q.MAX_DATA)
+        ),
+    ],
+    "quic-final-size": [
+        lambda: says((C, q.stream(b"pi", fin=True))),
+        lambda: says((C, q.stream(b"ping") + q.stream(b"pi", fin=True))),
+        lambda: says((C, q.frame(RESET, 4, 0, 2) + q.frame(RESET, 4, 0, 1))),
+    ],
+    "quic-stream-reset": [
+        lambda: says((C, q.frame(RESET, 0, 0, 4))),
+        lambda: says((C, q.frame(RESET, 4, 0, 2) + q.frame(RESET, 4, 1, 2))),
+    ],
+    "quic-datagram-frame": [
+        lambda: says((C, b"\x31\x02hi"), client={DATAGRAMS: FOUR}),
+        lambda: says((C, b"\x31\x03hi!"), server={DATAGRAMS: FOUR}),
+    ],
+    "quic-id-frames": [
+        lambda: says((C, q.new_id(b"new")), quic=Quic(client_id=b"")),
+        lambda: says((S, q.frame(RETIRE, 0)), quic=Quic(client_id=b"")),
+        lambda: says((C, q.frame(RETIRE, 1))),
+    ],
+    "quic-new-id": [
+        lambda: says((S, q.new_id(b"one") + q.new_id(b"two"))),
+        lambda: says((S, q.new_id(b"one") + q.new_id(b"one", sequence=2)), client={ID_LIMIT: FOUR}),
+        lambda: says((S, q.new_id(b"one")), server={PREFERRED: ADDRESS}),
+    ],
+    "quic-id-sequence": [lambda: says((S, q.new_id(b"one", sequence=2)))],
+    "quic-id-limit": [lambda: says((S, q.new_id(b"one") + q.new_id(b"two", sequence=2)))],
+    "quic-retired-id": [lambda: says((S, q.new_id(b"one")), (C, q.frame(RETIRE, 0)))],
+    "quic-reset-token": [
+        lambda: says((S, q.new_id(b"one", b"t" * 16)), server={q.RESET_TOKEN: b"t" * 16})
+    ],
+    "quic-path-response": [lambda: says((C, RESPONSE))],
+    "quic-answer": [
+        lambda: says((C, CHALLENGE)),
+        lambda: says((C, q.new_id(b"one", retire=1))),
+    ],
+    "quic-close-reason": [lambda: Quic().connect().send(S, HANDSHAKE, b"\x1c\x0c\0\3why")],
+    "quic-retry-numbers": [retry_from_zero],
+    "quic-suite": [lambda: Quic().client_hello().server_hello(0x1305)],
     "datagram-opens": [lambda: after_handshake(C, q.PING, INITIAL).damage(7)],
-    "copies-agree": [lambda: after_handshake(S, q.crypto(0, b"\x09"), HANDSHAKE)],
+    "copies-agree": [
+        lambda: after_handshake(S, q.crypto(0, b"\x09"), HANDSHAKE),
+        lambda: says((C, q.stream(b"on", 1))),
+    ],
     "quic-header": [
         lambda: after_handshake(C, q.PING, flags=0x08),
         lambda: after_handshake(S, q.PING, HANDSHAKE, flags=0x04),
     ],
-    "quic-initial-size": [lambda: Quic().connect({"pad": False})],
+    "quic-initial-size": [
+        lambda: Quic().connect({"pad": False}),
+        lambda: Quic().client_hello().server_hello(pad=False).server_flight().finished(C).end(),
+    ],
     "quic-packet-number": [lambda: after_handshake(C, q.PING, number=0)],
     "quic-key-update": [
-        lambda: after_handshake(C, q.PING, updates=1),
+        lambda: says((S, DONE), (C, PING, ONE), (C, PING)),
         lambda: Quic().handshake().send(C, DATA, q.PING, number=9).send(C, DATA, q.PING, updates=1),
     ],
     "quic-frame-encoding": [
@@ -79,14 +290,27 @@ BROKEN = {
         lambda: after_handshake(C, q.new_id(b"")),
         lambda: after_handshake(C, b"\x18\x01\x02\x01x" + bytes(16)),
         lambda: after_handshake(S, b"\x07\x00"),
+        lambda: after_handshake(C, q.frame(MAX_STREAMS, 2**60 + 1)),
+        lambda: after_handshake(C, q.frame(0x17, 2**60 + 1)),
+        lambda: after_handshake(C, q.stream(b"x", 2**62 - 1)),
+        lambda: after_handshake(S, q.crypto(2**62 - 1, b"x")),
     ],
     "quic-frame-place": [
         lambda: after_handshake(C, q.stream(b"early"), HANDSHAKE),
         lambda: after_handshake(C, q.HANDSHAKE_DONE),
     ],
-    "quic-crypto-level": [lambda: Quic().connect(level=INITIAL)],
+    "quic-crypto-level": [
+        lambda: Quic().connect(level=INITIAL),
+        left_over,
+        lambda: after_handshake(C, q.crypto(36, b"\1"), HANDSHAKE),
+    ],
     "quic-retry-tag": [lambda: Quic().retry(tag=flip).connect()],
-    "quic-retry": [retry_without_token, lambda: Quic().retry(token=b"").connect()],
+    "quic-retry": [
+        retry_without_token,
+        retry_with_first_id,
+        lambda: Quic().retry(token=b"").connect(),
+        lambda: Quic().retry().retry().connect(),
+    ],
     "quic-retry-hello": [retry_with_another_hello],
     "quic-version-negotiation": [
         lambda: Quic().negotiate(V1, V2).connect(),
@@ -109,7 +333,8 @@ BROKEN = {
         lambda: client_sends({0x0C: b"\1"}),
         lambda: client_sends({q.VERSION_INFORMATION: q.versions(V1, V2)}),
         lambda: client_sends({q.VERSION_INFORMATION: q.versions(V1, V1, 0)}),
-        lambda: Quic().connect(parameters={0x0D: bytes(41)}),
+        lambda: Quic().connect(parameters={PREFERRED: bytes(41)}),
+        lambda: with_id(S, b"", Quic()).connect(parameters={PREFERRED: ADDRESS}),
     ],
     "quic-connection-ids": [
         lambda: client_sends({q.SOURCE_ID: b"other"}),
@@ -137,13 +362,32 @@ LEGAL = {
     "a ticket": lambda: ticket(0xFFFFFFFF),
     "no ALPN at all": lambda: Quic().connect({"set": {tls.ALPN: None}}, set={tls.ALPN: None}),
     "unknown parameters": lambda: client_sends({27: b"grease", 0x3129: b"unknown"}),
-    "a DATAGRAM frame": lambda: after_handshake(C, b"\x31\x02hi" + q.PING),
+    "a DATAGRAM frame": lambda: says((C, b"\x31\x02hi" + PING), server={DATAGRAMS: FOUR}),
+    "a greased fixed bit": lambda: says((C, PING, {"flags": 0x40}), server={GREASE_BIT: b""}),
+    "that bit with a token": lambda: changed(token=b"from before").connect({"flags": 0x40}),
+    "a short id from a Retry": lambda: changed(first_id(4), token=b"of a Retry").connect(),
+    "three times the bytes": lambda: amplified(1000),
+    "a short Initial that only acknowledges": lambda: after_handshake(
+        S, q.ack(0), INITIAL, pad=False
+    ),
+    "a whole number in one byte": lambda: pad_to(255),
+    "limits that are just met": lambda: says(server=dict.fromkeys(q.LIMITS, FOUR)),
+    "limits that are raised": lambda: says(
+        (S, q.frame(MAX_DATA, 4) + q.frame(MAX_STREAMS, 1)),
+        (C, q.stream(b"p")),
+        (S, q.frame(MAX_STREAM_DATA, 0, 4)),
+        server={q.MAX_DATA: None, q.STREAMS_BIDI: None} | ones(q.BIDI_REMOTE),
+    ),
+    "ids in place of retired ones": replaced_ids,
+    "a path that is validated": lambda: says((C, CHALLENGE), (S, RESPONSE)),
+    "key updates": two_updates,
 }
 
 
 def test_every_rule_is_broken_here():
     topics = "Datagrams", "QUIC"
-    assert BROKEN.keys() == {rule.id for rule in RULES.values() if rule.topic in topics}
+    own_tests = {"quic-early-limits", "quic-parameters-transport"}
+    assert BROKEN.keys() | own_tests == {rule.id for rule in RULES.values() if rule.topic in topics}
 
 
 @pytest.mark.parametrize(
@@ -167,6 +411,42 @@ def test_what_is_legal(name):
     assert (report.transport, report.version) == ("quic", "TLSv1.3")
     assert (report.signatures, report.finished) == (1, 2)
     assert report.application_bytes == {C: 4, S: 4}
+
+
+@pytest.mark.parametrize("name", sampled([name for name in LEGAL if "one byte" not in name], 8))
+def test_a_missing_or_late_datagram_breaks_no_rule(name):
+    quic = LEGAL[name]()
+    flows = quic.flows
+    for at in range(1, len(flows)):
+        without = flows[:at] + flows[at + 1 :]
+        for quic.flows in without, [*without, flows[at]]:
+            report = quic.verify(strict=True)
+            assert report.status != "failed", (at, report.findings)
+
+
+@pytest.mark.parametrize(("later", "rule"), [(10_000, None), (9_999, "quic-early-limits")])
+def test_early_data_is_accepted_under_the_limits_of_its_ticket(later, rule, tmp_path):
+    resumed = Quic().resume(PING, parameters={q.MAX_DATA: q.varint(later)}).end()
+    for name, quic in ("a.txt", ticket(0xFFFFFFFF)), ("b.txt", resumed):
+        tlsreplay.dump(quic.transcript(), tmp_path / name)
+    done = call("verify", tmp_path)
+    assert (done.returncode, "quic-early-limits" in done.stdout) == (bool(rule), bool(rule))
+
+
+@pytest.mark.parametrize("message", ["client ClientHello", "server EncryptedExtensions"])
+def test_transport_parameters_over_tcp(message):
+    lie = {"set": {q.PARAMETERS: q.varint(1, 1, 9)}}
+    report = tls.Forger(tls.TLS13, {"client ClientHello": lie, message: lie}).verify()
+    rules = [finding.rule for finding in report.findings]
+    assert rules == ["quic-parameters-transport"] * (1 + message.startswith("server"))
+
+
+@pytest.mark.parametrize("filler", [b"\x40", b"\xe0\0\0\0\1", b"\xff"])
+def test_an_invalid_packet_may_fill_the_datagram_of_an_initial_packet(filler):
+    quic = Quic().connect({"pad": False})
+    quic.flows[0] = C, (quic.flows[0][1] + filler).ljust(1200, b"\xaa")
+    assert quic.verify(strict=True).status == "verified"
+    assert quic.verify(without=[HANDSHAKE, DATA]).status == "partial"
 
 
 def client_forges():

@@ -33,6 +33,7 @@ class Session(NamedTuple):
     server_name: bytes | None = None  # before TLS 1.3, if the server used it
     compression: int = 0
     max_fragment_length: int = 0  # before TLS 1.3, as the extension encodes it
+    quic_parameters: bytes = b""  # the server's, which bind early data
 
 
 class Agreement(NamedTuple):

@@ -5,11 +5,13 @@ harmless one from damage to the file. docs/datagrams.md says just which is which
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from tlsreplay.formats.transcript import Flow
 from tlsreplay.protocol.conversation import Conversation
-from tlsreplay.protocol.problems import Problem, broken
+from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
+from tlsreplay.protocol.problems import Problem, broken, unchecked
 from tlsreplay.protocol.state import Transport
 from tlsreplay.sides import SIDES, Side, peer_of
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread
@@ -63,6 +65,15 @@ class DatagramReader:
         """Whether the whole conversation shows that the receiver did without a dropped one."""
         raise NotImplementedError
 
+    def traffic_keys(self) -> Iterable[TrafficKeys]:
+        """All that either side has had."""
+        raise NotImplementedError
+
+    @cached_property
+    def _lacks_secret(self) -> bool:
+        needed = (keys for keys in self.traffic_keys() if keys.epoch is not Epoch.EARLY)
+        return any(not keys.secret.known for keys in needed)
+
     def drop(self, sender: Side, record: ReceivedRecord, subject: str, problem: Problem) -> Event:
         """The event for bytes that do not open or parse.
 
@@ -82,6 +93,11 @@ class DatagramReader:
         problem = self._dropped[event.sender, event.stream_offset(0)]
         if not self.did_without(event):
             self.conversation.report_gap(event.sender)
+            if problem.is_violation and self._lacks_secret:
+                hidden = (
+                    f"whether the {peer_of(event.sender)} did without it is hidden by encryption"
+                )
+                problem = unchecked(f"{problem.text}; {hidden}")
             return event._replace(problems=[problem])
         text = problem.text
         if not any(alert.fatal for alert in self.conversation.ended.values()):

@@ -3,6 +3,7 @@
 from tlsreplay.wire.codec import DecodeError, Form, Node, Reader
 from tlsreplay.wire.registry import QUIC_VERSIONS, Registry
 
+LARGEST_NUMBER, MOST_STREAMS = (1 << 62) - 1, 1 << 60
 _NUMBERS = """
     0x01 max_idle_timeout  0x03 max_udp_payload_size  0x04 initial_max_data
     0x05 initial_max_stream_data_bidi_local  0x06 initial_max_stream_data_bidi_remote

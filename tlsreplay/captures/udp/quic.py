@@ -99,9 +99,11 @@ class QuicConnection(UdpConnection):
             self._read += 1
             for _ in self._reader.feed(Datagram(sender, data, self._read << 16)):
                 pass
-        for side, ids in self._reader.connection.ids.items():
-            yield from ((new, peer_of(side)) for new in islice(ids, self._told[side], None))
-            self._told[side] = len(ids)
+        for side, issued in self._reader.connection.ids.of.items():
+            yield from (
+                (new, peer_of(side)) for new in islice(issued.sequences, self._told[side], None)
+            )
+            self._told[side] = len(issued.sequences)
 
     def hello(self) -> tuple[bytes, bytes | None] | None:
         reader = self._start_reading(Keyring())

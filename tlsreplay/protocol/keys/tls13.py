@@ -203,6 +203,7 @@ class Tls13Schedule(Schedule):
                 age_add=ticket.ticket_age_add or 0,
                 max_early_data=ticket.get(ext.MAX_EARLY_DATA) or 0,
                 lifetime=ticket.ticket_lifetime,
+                quic_parameters=self.h.server_extensions.get(ext.QUIC_PARAMETERS) or b"",
             )
             for ticket in self.tickets[start:]
         ]

@@ -11,6 +11,7 @@ from tlsreplay.protocol.rules import (
     ech,
     key_exchange,
     legacy,
+    other_transports,
     raw_keys,
     server_hello,
     traffic,
@@ -41,7 +42,13 @@ BY_MESSAGE: dict[type[m.Message], Callable[[Handshake, Side, Any], Problems]] = 
 @cache
 def _checks_for(kind: type[Any]) -> list[Callable[[Handshake, Side, Any], Problems]]:
     kind = m.ClientHello if issubclass(kind, m.ClientHello) else kind
-    tables = BY_MESSAGE, legacy.BY_MESSAGE, raw_keys.BY_MESSAGE, ech.BY_MESSAGE
+    tables = (
+        BY_MESSAGE,
+        legacy.BY_MESSAGE,
+        raw_keys.BY_MESSAGE,
+        ech.BY_MESSAGE,
+        other_transports.BY_MESSAGE,
+    )
     return [table[kind] for table in tables if kind in table]
 
 

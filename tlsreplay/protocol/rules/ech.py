@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tlsreplay.protocol.keys import ech as ech_keys
 from tlsreplay.protocol.problems import Problem, Problems, broken
 from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.protocol.state import Handshake
@@ -121,9 +122,35 @@ def unconfirmed(hello: m.ServerHello, expected: bytes, why: str) -> Problem:
 def _client_hello(h: Handshake, sender: Side, hello: m.ClientHello) -> Problems:
     if not isinstance(hello, m.ClientHelloInner):
         yield from form(hello)
+        yield from _after_retry(h, hello)
+
+
+def _after_retry(h: Handshake, hello: m.ClientHello) -> Problems:
+    """For an offer that was rejected, or that no key opens. GREASE is copied whole."""
+    first, offer = h.client_hello.ech_offer if h.retry else None, hello.ech_offer
+    if (
+        first
+        and offer
+        and (first.cipher_suite, first.config_id) != (offer.cipher_suite, offer.config_id)
+    ):
+        text = "has another cipher_suite or config_id than in the first ClientHello"
+        yield broken("ech-retry-offer", ech.FIELD, text)
+
+
+def _backend(h: Handshake, hello: m.ServerHello) -> Problems:
+    """In split mode, the inner hello reaches the backend server in the clear."""
+    inner = h.client_hello
+    if h.uses_inner_hello or inner.get(ext.ENCRYPTED_CLIENT_HELLO) != ech.INNER:
+        return
+    expected = None if h.transcript.has_gap else ech_keys.confirmation(h, inner, hello)
+    if expected and expected != ech_keys.signal_in(hello):
+        problem = unconfirmed(hello, expected, "though the ClientHello has the inner type")
+        field = problem.field if hello.has(ech.NAME) or problem.expected else "extensions"
+        yield broken("ech-backend-confirmation", field, problem.text)
 
 
 def _retry_request(h: Handshake, sender: Side, retry: m.HelloRetryRequest) -> Problems:
+    yield from _backend(h, retry)
     value = retry.get(ext.ECH_CONFIRMATION)
     if value is not None and len(value) != ech.CONFIRMATION_BYTES:
         text = f"holds {len(value)} bytes, not {ech.CONFIRMATION_BYTES}"
@@ -131,6 +158,7 @@ def _retry_request(h: Handshake, sender: Side, retry: m.HelloRetryRequest) -> Pr
 
 
 def _server_hello(h: Handshake, sender: Side, hello: m.ServerHello) -> Problems:
+    yield from _backend(h, hello)
     if h.ech and not h.uses_inner_hello and hello.has("pre_shared_key"):
         text = "selects a PSK, though ECH is rejected"
         yield broken("ech-rejected-psk", "extensions.pre_shared_key", text)
@@ -143,7 +171,10 @@ def _encrypted_extensions(h: Handshake, sender: Side, message: m.EncryptedExtens
         yield broken("ech-retry-configs", ech.FIELD, "has retry_configs, though ECH is accepted")
     elif h.client_hello.has(ech.NAME):
         try:
-            ech.configs_in(configs)
+            for config in ech.configs_in(configs):
+                if len({each.type for each in config.extensions}) < len(config.extensions):
+                    text = f"its config {config.config_id} has two extensions of one type"
+                    yield broken("ech-config-extensions", ech.FIELD, text)
         except DecodeError as error:
             yield broken("ech-answer-decodes", ech.FIELD, f"is no ECHConfigList: {error.reason}")
 

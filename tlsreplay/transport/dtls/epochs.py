@@ -184,6 +184,10 @@ class Epochs:
         self.update()
         return self._by_keys[keys]
 
+    @property
+    def all_keys(self) -> list[TrafficKeys]:
+        return list(self._by_keys)
+
     def named_by(self, field: EpochField) -> EpochCipher | None:
         """The latest epoch that a header may mean."""
         return self._latest.get(field)

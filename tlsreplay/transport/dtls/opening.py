@@ -5,12 +5,14 @@ A record that comes before its keys waits for them. What a real peer would drop 
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from tlsreplay import limits
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
 from tlsreplay.protocol.problems import Cause, Problem, broken, note, unchecked
+from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import Side
 from tlsreplay.transport.dtls import epochs, records
 from tlsreplay.transport.dtls.epochs import EpochCipher, Epochs
@@ -20,9 +22,10 @@ from tlsreplay.transport.protection import Plaintext
 from tlsreplay.transport.stream import rules
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
-from tlsreplay.wire.registry import DTLS_CONTENT_TYPES, DtlsVersion
+from tlsreplay.wire.registry import DTLS_CONTENT_TYPES, HANDSHAKE, HANDSHAKE_TYPES, DtlsVersion
 
 AFTER_GAP = unchecked("cannot be read, because a message before it is missing or does not open")
+_CLIENT_HELLO = bytes([HANDSHAKE_TYPES["ClientHello"]])
 _SKIPPED = note("early data that cannot be opened is skipped", cause=Cause.SKIPPED_EARLY_DATA)
 
 Opened = Iterator[ReceivedRecord | Event]
@@ -33,6 +36,9 @@ class RecordOpener:
         self.conversation, self.sender = conversation, sender
         self.epochs = Epochs(conversation, sender)
         self.seen: dict[Number, ReceivedRecord] = {}
+        self.connection_ids: dict[Number, bytes] = {}  # of the records that have one
+        self._beside_id: set[int] = set()  # the starts of waiting records whose datagram has one
+        self._last_datagram = -1, False  # its start, and whether it has one
         # These three go by where a record starts.
         self.numbers: dict[int, Number] = {}
         self.unopened: dict[int, EpochCipher] = {}
@@ -66,12 +72,19 @@ class RecordOpener:
             size = len(record.header) + len(record.fragment)
             position += size
             if cipher:
-                yield self._open(record, at, cipher, is_alone=size == len(data))
+                yield self._open(record, at, cipher, (data, start))
             elif field == CLEAR:
                 number = Number(0, int.from_bytes(record.sequence))
                 yield self._once(_placed(record, at, Plaintext(*record[:3])), number, [])
             else:
+                if self._datagram_has_id(data, start):
+                    self._beside_id.add(at)
                 yield from self._wait(field, record.header + record.fragment, at)
+
+    def _datagram_has_id(self, data: bytes, start: int) -> bool:
+        if self._last_datagram[0] != start:
+            self._last_datagram = start, start in self._beside_id or _has_connection_id(data)
+        return self._last_datagram[1]
 
     def take_ready(self) -> list[tuple[bytes, int]]:
         """Bytes whose keys have come, to be read again."""
@@ -133,7 +146,7 @@ class RecordOpener:
         return self.dropped(record._replace(epoch=epoch), conversation.abandoned or problem)
 
     def _open(
-        self, record: Record, start: int, cipher: EpochCipher, is_alone: bool
+        self, record: Record, start: int, cipher: EpochCipher, datagram: tuple[bytes, int]
     ) -> ReceivedRecord | Event:
         keys, ids = cipher.keys, cipher.connection_ids
         if not (result := cipher.open(record)):
@@ -142,9 +155,13 @@ class RecordOpener:
             )
         number, plain = result
         opened, found = _placed(record, start, plain, keys.epoch), []
+        if record.connection_id:
+            self.connection_ids[number] = record.connection_id
         # In DTLS 1.3, one connection id in a datagram is enough.
-        needs_id = record.connection_id or is_alone or keys.expand
-        if ids and needs_id and record.connection_id not in ids:
+        needs_id = ids and (
+            record.connection_id or keys.expand or not self._datagram_has_id(*datagram)
+        )
+        if needs_id and record.connection_id not in ids:
             text = f"its record lacks the connection id {ids[0].hex()}"
             found.append(broken("connection-id", None, text))
         if plain.nonce and number not in self.seen:
@@ -172,10 +189,32 @@ class RecordOpener:
             text = f"its record has the number {number.sequence}, as another one before it"
             # A server that keeps no state numbers its first records as the client does.
             found.append(broken("record-number-unique", None, text) if number.epoch else note(text))
-        found += rules.size(self.conversation.handshake, self.sender, record)
+        h = self.conversation.handshake
+        found += rules.size(
+            Handshake(h.transport) if _precedes_limit(h, record) else h, self.sender, record
+        )
         if found:
             self._found[record.start] = found
         return record
+
+
+def _precedes_limit(h: Handshake, record: ReceivedRecord) -> bool:
+    """Whether it may repeat a hello that was sent before a limit on records was negotiated."""
+    plain = record.plain
+    is_hello = plain.content_type == HANDSHAKE and plain.data[:1] == _CLIENT_HELLO
+    return bool(h.version) and (is_hello or (h.is_tls13 and record.epoch is Epoch.PLAINTEXT))
+
+
+def _has_connection_id(datagram: bytes) -> bool:
+    position = 0
+    with suppress(DecodeError):
+        while position < len(datagram):
+            records.epoch_field(datagram, position)
+            if records.has_connection_id(datagram[position]):
+                return True
+            record = records.read_record(datagram, position, [])
+            position += len(record.header) + len(record.fragment)
+    return False
 
 
 def _as_it_stands(data: bytes, start: int) -> ReceivedRecord:

@@ -4,17 +4,21 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from math import inf
 
 from tlsreplay.errors import Unsupported
 from tlsreplay.formats.transcript import Flow
 from tlsreplay.protocol import order
 from tlsreplay.protocol.conversation import Conversation
-from tlsreplay.protocol.keys.secrets import Epoch
+from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.problems import Cause, Problem, Problems, broken, note, unchecked
+from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 from tlsreplay.transport.datagrams import Datagram, DatagramReader
 from tlsreplay.transport.dtls import epochs, records, rules
 from tlsreplay.transport.dtls.fragments import HandshakeFragment, fragments_in
+from tlsreplay.transport.dtls.hindsight import Hindsight
+from tlsreplay.transport.dtls.opening import AFTER_GAP
 from tlsreplay.transport.dtls.receiver import WITH_COOKIE, Receiver
 from tlsreplay.transport.dtls.records import CLEAR, Number
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread
@@ -38,6 +42,7 @@ class DtlsReader(DatagramReader):
         self._drops: dict[Side, int] = {}  # where each side's last dropped record starts
         self._finished_at: dict[Side, int] = {}  # where the last record of its Finished starts
         self._is_over_limit = False
+        self._hindsight = Hindsight({side: each.records for side, each in self._receivers.items()})
 
     def read(self, flows: Sequence[Flow]) -> Iterator[Event]:
         first = [
@@ -91,6 +96,7 @@ class DtlsReader(DatagramReader):
         for event in events:
             sender, message = event.sender, event.message
             peer = self._receivers[peer_of(sender)]
+            self._hindsight.take(event)
             if event.unread is Unread.CIPHERTEXT:
                 if event.problems[0].cause is not Cause.SKIPPED_EARLY_DATA:
                     self._dropped[sender, event.stream_offset(0)] = event.problems.pop()
@@ -145,15 +151,47 @@ class DtlsReader(DatagramReader):
             start = event.fragments[0].record.start
             if cipher := self._receivers[sender].records.unopened.get(start):
                 self._dropped[key] = cipher.why_unopened  # a later record may prove its secret
+            problem = self._dropped[key]
+            if problem.is_violation and self._follows_missing_message(event):
+                self._dropped[key] = AFTER_GAP
             judged = super().judged(event)
             return judged._replace(problems=judged.problems + event.problems)
         if isinstance(event.message, m.Ack):
             event.problems.extend(self._acknowledged(event, event.message))
         for record, _, _ in event.fragments:
+            event.problems.extend(self._in_hindsight.pop((sender, record.start), ()))
             if missing := self._holes[sender].pop(record.start, None):
                 text = f"the record before it, number {missing.sequence} of epoch {missing.epoch}"
                 event.problems.append(note(f"{text}, is not in the file"))
         return event
+
+    def _follows_missing_message(self, event: Event) -> bool:
+        """Whether a record may have the keys or the connection id of a message that is missing."""
+        h, sender = self.conversation.first, event.sender
+        if not (h.is_tls13 and h.is_complete):
+            return False
+        opener = self._receivers[sender].records
+        # A header has only two bits of its epoch, so later keys may be taken for earlier ones.
+        cipher = opener.unopened.get(event.fragments[0].record.start)
+        may_be_later = bool(cipher and cipher.number != opener.epochs.current)
+        may_be_later |= event.stream_offset(0) >= self._first_keyless.get(sender, inf)
+        if may_be_later and self._hindsight.lacks_message[sender]:
+            return True
+        return (
+            bool(rules.connection_id(h, sender)) and self._hindsight.lacks_message[peer_of(sender)]
+        )
+
+    @cached_property
+    def _first_keyless(self) -> dict[Side, int]:
+        keyless = (key for key, why in self._dropped.items() if why.rule is RULES["record-epoch"])
+        return dict(sorted(keyless, reverse=True))
+
+    def traffic_keys(self) -> Iterable[TrafficKeys]:
+        return (keys for each in self._receivers.values() for keys in each.records.epochs.all_keys)
+
+    @cached_property
+    def _in_hindsight(self) -> dict[tuple[Side, int], list[Problem]]:
+        return self._hindsight.problems(self.conversation.first.is_tls13)
 
     @cached_property
     def _holes(self) -> dict[Side, dict[int, Number]]:

@@ -59,7 +59,7 @@ def version(h: Handshake, event: Event) -> Problems:
     chosen = h.version or (h.previous.version if h.previous else 0)
     is_early = event.name.endswith(
         ("ClientHello", "HelloVerifyRequest", "Alert", "duplicate record")
-    )
+    ) and not (h.retry and isinstance(event.message, m.ClientHello))  # RFC 9147 §4
     right = [min(chosen, TLS12)] if chosen and not is_early else [TLS11, TLS12]
     for record, _, _ in event.fragments:
         if record.plain.version not in right:
@@ -121,9 +121,13 @@ def _server_hello(h: Handshake, hello: m.ServerHello) -> Problems:
     offer, suite = h.client_hello, suite_of(hello.cipher_suite)
     if suite and suite.bulk and suite.bulk.algorithm == "ARC4":
         yield broken("dtls-suite", "cipher_suite", f"{suite.name} cannot be used with DTLS")
+    request = h.get(SERVER, m.HelloVerifyRequest)
+    if request and request.version == TLS12 and hello.selected_version == TLS11:
+        text = "is DTLSv1.0, though the HelloVerifyRequest has DTLSv1.2"
+        yield broken("hello-verify-version", "version", text)
     if hello.selected_version != TLS13:
         return
-    if h.get(SERVER, m.HelloVerifyRequest):
+    if request:
         text = "selects DTLS 1.3 after a HelloVerifyRequest"
         yield broken("legacy-cookie", "extensions.supported_versions", text)
     elif not _offers_only_dtls13(offer):  # or it has been checked already

@@ -6,6 +6,7 @@ The handshake is that of the attempt which the server answered, or else of the l
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import islice
 
 from tlsreplay import limits
@@ -36,6 +37,9 @@ class Attempts:
         initials = (packet for packet in self._sent if packet.kind is Kind.INITIAL)
         self.lacks_start = not attempts and bool(ahead) and ahead[0].sender == SERVER
         self.last = attempts.pop() if attempts else next(initials, None)
+        if self.last and _lacks_next_attempt(ahead, self.last):
+            attempts.append(self.last)
+            self.lacks_start, self.last = True, None
         self._abandoned = {(packet.version, packet.destination) for packet in attempts}
         same_version = (p for p in attempts if self.last and p.version == self.last.version)
         self.before_retry = next(same_version, None)
@@ -47,13 +51,29 @@ class Attempts:
         """Whether an unknown version seems to be what was sent, and no damage."""
         return self._versions[version] > 1 or self._versions[0] > 0 or len(self._versions) == 1
 
-    @property
+    @cached_property
     def followed_retry(self) -> Packet | None:
         """The valid Retry packet that the last attempt answers."""
         ids = self.last and self.last.destination
         valid = [p for p in self._retries if p.source == ids and not self.retry_problem(p)]
         with_token = (p for p in valid if self.last and p.token == self.last.token)
         return next(with_token, valid[0] if valid else None)
+
+    @property
+    def follows_second_retry(self) -> bool:
+        """Whether the client had followed another Retry before."""
+        first, last = self.before_retry, self.last
+        if not first or not last:
+            return False
+        between = {id for version, id in self._abandoned if version == last.version}
+        return any(p.source in between - {first.destination} for p in self._retries)
+
+    def retry_with_token_of(self, packet: Packet) -> Packet | None:
+        """A valid Retry whose token the last attempt has taken, but not its connection id."""
+        if self.followed_retry or not packet.token:
+            return None
+        with_token = (retry for retry in self._retries if retry.token == packet.token)
+        return next((retry for retry in with_token if not self.retry_problem(retry)), None)
 
     @property
     def has_changed_version(self) -> bool:
@@ -85,6 +105,23 @@ class Attempts:
         else:
             return None
         return broken("quic-version-negotiation", None, text)
+
+
+def _lacks_next_attempt(packets: list[Packet], last: Packet) -> bool:
+    """Whether the server has told the client to begin anew, and answers a start that is missing."""
+    is_told = False
+    for packet in packets:
+        if packet.sender == CLIENT and packet.kind is Kind.INITIAL:
+            if is_told and (packet.version, packet.destination) != (last.version, last.destination):
+                return False
+        elif packet.kind is Kind.RETRY:
+            is_told |= packet.source != last.destination
+        elif packet.kind is Kind.VERSION_NEGOTIATION:
+            is_told |= last.version not in packet.fields[-1].value
+        elif packet.kind is Kind.INITIAL:
+            answers = packet.version == last.version and opens_under(packet, last.destination)
+            return is_told and not answers
+    return False
 
 
 def _attempts(packets: Iterable[Packet]) -> list[Packet]:

@@ -1,6 +1,13 @@
-"""What the packets that have opened say: frames, connection ids and acknowledgements."""
+"""What the packets that have opened say, and the rules that they break.
+
+Each packet goes through `take`, whichever side has sent it. `judged` adds what only the end of a
+recording can show.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
 
 from tlsreplay import limits
 from tlsreplay.errors import Unsupported
@@ -9,38 +16,45 @@ from tlsreplay.protocol.problems import Problem, Problems, broken, note
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, StreamPart
 from tlsreplay.transport.protection import Plaintext
-from tlsreplay.transport.quic import frames, rules
+from tlsreplay.transport.quic import frames, headers, rules
 from tlsreplay.transport.quic.attempts import Attempts
+from tlsreplay.transport.quic.established import Established
 from tlsreplay.transport.quic.handshake import EPOCHS, CryptoStreams
+from tlsreplay.transport.quic.ledger import Ledger, Sent
 from tlsreplay.transport.quic.messages import ConnectionClose, OpenedPacket
-from tlsreplay.transport.quic.packets import SMALLEST_DATAGRAM, TAG_BYTES, Kind, Packet
+from tlsreplay.transport.quic.packets import TAG_BYTES, Kind, Packet
 from tlsreplay.transport.quic.protection import Unprotected
 from tlsreplay.transport.quic.spaces import Space
+from tlsreplay.transport.quic.timing import Timing
 from tlsreplay.transport.reassembly import Reassembly
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError, Node
 from tlsreplay.wire.quic import PARAMETERS
-from tlsreplay.wire.registry import HANDSHAKE, QUIC_V1, QUIC_VERSIONS
+from tlsreplay.wire.registry import HANDSHAKE, QUIC_V1
 
 _SERVER_ONLY = "NEW_TOKEN", "HANDSHAKE_DONE"
 
 
 class QuicState:
-    def __init__(self, conversation: Conversation, attempts: Attempts) -> None:
+    def __init__(
+        self, conversation: Conversation, attempts: Attempts, own: Side | None = None
+    ) -> None:
+        """`own` is the side of a live endpoint, whose own packets are all known."""
         self.conversation, self.attempts = conversation, attempts
         self.crypto = CryptoStreams(conversation, self._check)
         self.version = QUIC_V1  # the negotiated one, once there is a ServerHello
         self.closed_at: int | None = None
         self.is_refused = False
-        # Each by the side that issued them.
-        self.ids: dict[Side, dict[bytes, None]] = {side: {} for side in SIDES}
-        self.id_sizes: dict[Side, set[int]] = {side: set() for side in SIDES}
-        self.reset_tokens: dict[Side, set[bytes]] = {side: set() for side in SIDES}
-        self._first: dict[Side, Packet] = {}
-        self._has_extensions = dict.fromkeys(SIDES, True)  # until its parameters show otherwise
+        self.first: dict[Side, Packet] = {}  # each side's first Initial packet that counts
         self._spaces: dict[tuple[Side, Kind], Space] = defaultdict(Space)
+        spaces = {side: self.space(side, Kind.ONE_RTT) for side in SIDES}
+        self.ledger = Ledger(spaces, own)
+        self.established = Established(conversation, self.ledger, spaces)
+        self.ids, self.parameters = self.established.ids, self.established.parameters
+        self.timing = Timing(conversation, self._spaces)
         self._times: dict[tuple[Side, int], int] = {}  # of the packets with an ACK, by their start
         self._before_retry = Reassembly()
+        self._last_before_retry = -1  # a packet number
         self._frames = 0
 
     def space(self, sender: Side, kind: Kind) -> Space:
@@ -57,13 +71,14 @@ class QuicState:
         epoch = EPOCHS[packet.kind]
         record = ReceivedRecord(packet.start, packet.start, end, plain, epoch, opened.frames_at)
         found, problems = self._frames_of(packet, opened)
-        problems[:0] = self._header_problems(packet, opened)
+        problems[:0] = self._header_problems(packet, opened, frames.elicit_ack(found))
         whole = (Fragment(record, 0, size),)
         event = Event(sender, OpenedPacket(packet, opened), whole, problems, is_incidental=True)
         if not self._counts(packet):
-            self._set_aside(packet, record, found)
+            self._set_aside(packet, opened, record, found)
             return [event]
-        problems += self.space(sender, packet.kind).add(time, opened)
+        sent = Sent(packet, opened.number)
+        problems += self.space(sender, packet.kind).add(time, packet, opened)
         parts, closes = [], []
         for frame in found:
             values = frames.values(frame)
@@ -73,14 +88,17 @@ class QuicState:
             elif frame.name == "ACK":
                 self._times[sender, packet.start] = time
                 ranges = frames.acknowledged(frame, opened.data)
-                self.space(peer_of(sender), packet.kind).acknowledge(time, ranges)
+                self.space(sent.receiver, packet.kind).acknowledge(time, ranges, opened.number)
             elif frame.name == "CRYPTO":
                 offset, data = values["offset"], _crypto_data(record, frame)
-                problems += filter(None, [self.crypto.add(sender, packet.kind, offset, data)])
-            elif frame.name == "NEW_CONNECTION_ID":
-                self._issue(sender, values["connection_id"], values["stateless_reset_token"])
+                problems += self.crypto.add(sender, packet.kind, offset, data)
             elif frame.name == "CONNECTION_CLOSE":
                 closes += self._close_events(time, sender, record, frame)
+                problems += rules.of_close(packet.kind, values)
+        if packet.kind in (Kind.ZERO_RTT, Kind.ONE_RTT):
+            self.established.take(sent, opened, found, problems)
+        problems += self._id_problems(sent, opened)
+        self.timing.take(packet, found)
         return [event._replace(streams=tuple(parts)), *closes]
 
     def _counts(self, packet: Packet) -> bool:
@@ -89,44 +107,48 @@ class QuicState:
             return True
         if self.attempts.is_abandoned(packet):
             return False
-        if packet.sender not in self._first:
-            self._first[packet.sender] = packet
-            self._issue(packet.sender, packet.source)
-        return packet.source == self._first[packet.sender].source
+        if packet.sender not in self.first:
+            self.first[packet.sender] = packet
+            self.ids.issue(packet.sender, 0, packet.source, None)
+        self.ids.allow(packet.sender, packet.source)  # its peer may have had another one first
+        return packet.source == self.first[packet.sender].source
 
-    def _set_aside(self, packet: Packet, record: ReceivedRecord, found: list[Node]) -> None:
-        """Keep the ClientHello that a Retry answers, to compare the next one with."""
+    def _set_aside(
+        self, packet: Packet, opened: Unprotected, record: ReceivedRecord, found: list[Node]
+    ) -> None:
+        """Keep what a Retry answers, to compare the next attempt with."""
         first = self.attempts.before_retry
         if first and (packet.version, packet.destination) == (first.version, first.destination):
+            self._last_before_retry = max(self._last_before_retry, opened.number)
             for frame in found:
                 if frame.name == "CRYPTO":
                     self._before_retry.add(frame.children[0].value, _crypto_data(record, frame))
 
-    def _issue(self, sender: Side, connection_id: bytes, token: bytes | None = None) -> None:
-        self.ids[sender][connection_id] = None
-        self.id_sizes[sender].add(len(connection_id))
-        if token:
-            self.reset_tokens[sender].add(token)
-
-    def _header_problems(self, packet: Packet, opened: Unprotected) -> Problems:
-        kind, size = packet.kind, len(packet.datagram.data)
-        if opened.data[0] & (0x18 if kind is Kind.ONE_RTT else 0x0C):
-            yield broken("quic-header", "flags", "its reserved bits are not 0")
-        if packet.token and packet.sender == SERVER:
-            yield broken("quic-header", "token", "is not empty")
-        if kind is Kind.HANDSHAKE and packet.version != self.version:
-            text = f"is not the negotiated {QUIC_VERSIONS.name(self.version)}"
-            yield broken("quic-version", "version", text)
-        if kind is not Kind.INITIAL or packet.sender == SERVER:
+    def _header_problems(self, packet: Packet, opened: Unprotected, elicits_ack: bool) -> Problems:
+        attempts = self.attempts
+        yield from headers.of_packet(packet, opened, self.version, elicits_ack)
+        if not opened.data[0] & headers.FIXED_BIT:
+            receivers = self.parameters.get(peer_of(packet.sender))
+            yield from headers.cleared_fixed_bit(packet, attempts, receivers)
+        if packet.kind is not Kind.INITIAL or packet.sender == SERVER:
             return
-        if size < SMALLEST_DATAGRAM:
-            yield broken("quic-initial-size", None, f"its datagram has only {size} bytes")
-        retry, last = self.attempts.followed_retry, self.attempts.last
-        if retry and last and packet.start == last.start:
-            if packet.token != retry.token:
-                yield broken("quic-retry", "token", "is not that of the Retry packet")
-            if packet.source != retry.destination:
-                yield broken("quic-retry", "source_connection_id", "has changed since the Retry")
+        if (original := attempts.before_retry or attempts.last) and packet.start == original.start:
+            yield from headers.of_first_packet(packet, attempts)
+        if not attempts.is_abandoned(packet):
+            yield from headers.of_client_initial(packet, attempts)
+            if attempts.followed_retry and opened.number <= self._last_before_retry:
+                text = f"is {opened.number}, though {self._last_before_retry} came before the Retry"
+                yield broken("quic-retry-numbers", "packet_number", text)
+
+    def _id_problems(self, sent: Sent, opened: Unprotected) -> Problems:
+        packet, chosen = sent.packet, self.attempts.last
+        first, destination = self.first.get(sent.sender), headers.destination_of(packet, opened)
+        if packet.kind is Kind.HANDSHAKE and first and packet.source != first.source:
+            text = "is not that of its sender's Initial packets"
+            yield broken("quic-source-id", "source_connection_id", text)
+        may_be_unanswered = sent.sender == CLIENT and packet.kind in (Kind.INITIAL, Kind.ZERO_RTT)
+        if not (may_be_unanswered and chosen and destination == chosen.destination):
+            yield from self.ids.destination(sent, destination)
 
     def _frames_of(self, packet: Packet, opened: Unprotected) -> tuple[list[Node], list[Problem]]:
         """Those that may stand there."""
@@ -138,12 +160,16 @@ class QuicState:
             for frame in frames.frames_in(opened.data, opened.frames_at):
                 self._count(frame)
                 is_servers = frame.name in _SERVER_ONLY and packet.sender == CLIENT
+                if opened.data[frame.start] != frame.value:
+                    text = "its type is not in the shortest encoding"
+                    problems[""] = broken("quic-frame-type", f"frames.{frame.name}", text)
                 if frames.may_hold(packet.kind, frame) and not is_servers:
                     found.append(frame)
                 elif frame.name not in problems:
                     text = f"is not allowed in the {packet.sender}'s {packet.kind} packets"
                     problems[frame.name] = broken("quic-frame-place", f"frames.{frame.name}", text)
         except DecodeError as error:
+            self.space(packet.sender, packet.kind).undecoded.add(opened.number)
             problem = broken("quic-frame-encoding", "frames", error.reason)
             if isinstance(error, frames.UnknownFrame) and self._may_be_extension(packet):
                 problem = note(f"{error.reason}, so the rest of it is not decoded", "frames")
@@ -151,8 +177,12 @@ class QuicState:
         return found, list(problems.values())
 
     def _may_be_extension(self, packet: Packet) -> bool:
-        is_data = packet.kind in (Kind.ZERO_RTT, Kind.ONE_RTT)
-        return is_data and self._has_extensions[peer_of(packet.sender)]
+        """Whether its receiver may have announced one, in a parameter that we do not know."""
+        if packet.kind not in (Kind.ZERO_RTT, Kind.ONE_RTT):
+            return False
+        if (sent := self.parameters.get(peer_of(packet.sender))) is None:
+            return True
+        return any(not name.startswith("GREASE") for name in sent.keys() - PARAMETERS.codes.keys())
 
     def _count(self, frame: Node) -> None:
         self._frames += 1 + (frame.children[2].value if frame.name == "ACK" else 0)
@@ -173,30 +203,31 @@ class QuicState:
         return [Event(sender, close, place, [])] if is_news else []
 
     def _check(self, event: Event) -> list[Problem]:
-        sender, message = event.sender, event.message
+        sender, message, h = event.sender, event.message, self.conversation.first
         if isinstance(message, m.ServerHello):
             self.version = event.fragments[-1].record.plain.version
-        if CLIENT not in self._first:
+        if CLIENT not in self.first:
             return []
-        headers = rules.Headers(self._first, self.attempts.before_retry, self.version)
-        problems = list(rules.of_message(self.conversation.first, sender, message, headers))
-        if isinstance(message, m.ClientHello) and not self.conversation.first.retry:
+        ids = rules.Headers(self.first, self.attempts.before_retry, self.version)
+        problems = list(rules.of_message(h, sender, message, ids))
+        if isinstance(message, m.ClientHello) and not h.retry:
             earlier = self._before_retry.data
             if earlier != message.encode()[: len(earlier)]:
                 problems.append(broken("quic-retry-hello", None, "is not the one before the Retry"))
-        if isinstance(message, m.ClientHello | m.EncryptedExtensions) and (
-            sent := rules.parameters_of(message)
-        ):
-            self._take_parameters(sender, sent)
+        if isinstance(message, m.ServerHello) and h.get(CLIENT, m.ClientHello):
+            self._take_parameters(CLIENT, h.client_hello)  # with ECH, only now is it known which
+        elif isinstance(message, m.EncryptedExtensions) and sender == SERVER and h.version:
+            self._take_parameters(SERVER, message)
+            problems += rules.remembered_limits(h, self.conversation.keys, message)
+            self.established.settle_early_data()
         return problems
 
-    def _take_parameters(self, sender: Side, sent: dict[str, Node]) -> None:
-        unknown = sent.keys() - PARAMETERS.codes.keys()
-        self._has_extensions[sender] = any(not name.startswith("GREASE") for name in unknown)
-        if token := sent.get("stateless_reset_token"):
-            self.reset_tokens[sender].add(token.value)
-        if (node := sent.get("preferred_address")) and (address := rules.preferred(node.value)):
-            self._issue(sender, *address)
+    def _take_parameters(
+        self, sender: Side, message: m.ClientHello | m.EncryptedExtensions
+    ) -> None:
+        values: dict[str, Any] = {n: node.value for n, node in rules.parameters_of(message).items()}
+        if values:
+            self.established.take_parameters(sender, values)
 
     def judged(self, event: Event) -> Event:
         """For an event that opened, once the whole conversation has been read."""
@@ -205,10 +236,24 @@ class QuicState:
         packet = message.packet
         if packet.kind is Kind.ZERO_RTT and not self.conversation.first.early_data_accepted:
             return event._replace(streams=())
+        event.problems.extend(self._in_hindsight.get((packet.sender, packet.start), ()))
         absences = self.space(peer_of(packet.sender), packet.kind).absences
         if absences and absences[0] == self._times.get((packet.sender, packet.start)):
             event.problems.append(note("acknowledges a packet that is missing", "frames.ACK"))
         return event
+
+    @cached_property
+    def _in_hindsight(self) -> dict[tuple[Side, int], list[Problem]]:
+        """By the sender and the start of a packet."""
+        problems = defaultdict(list)
+        for sender, start, problem in self._settled():
+            problems[sender, start].append(problem)
+        return problems
+
+    def _settled(self) -> Iterator[tuple[Side, int, Problem]]:
+        ended_well = self.closed_at is not None and not self.is_refused
+        yield from self.established.settled(ended_well)
+        yield from self.timing.settled()
 
 
 def _crypto_data(record: ReceivedRecord, frame: Node) -> Fragment:

@@ -2,7 +2,7 @@
 
 from tlsreplay.sides import CLIENT, SERVER
 from tlsreplay.transport.quic.connection import QuicState
-from tlsreplay.transport.quic.packets import Kind, Packet, packets_in
+from tlsreplay.transport.quic.packets import SMALLEST_DATAGRAM, Kind, Packet, packets_in
 from tlsreplay.wire import messages as m
 
 _SPACES = Kind.INITIAL, Kind.HANDSHAKE, Kind.ONE_RTT
@@ -34,6 +34,14 @@ def did_without(connection: QuicState, time: int, packet: Packet) -> bool:
     if connection.closed_at is not None and connection.closed_at < time:
         return True
     return connection.space(sender, Kind.ONE_RTT).goes_on_after(time)
+
+
+def fills_datagram(packet: Packet) -> bool:
+    """An invalid packet may bring an Initial packet's datagram to its size (RFC 9000 §14.1)."""
+    if not packet.at or len(packet.datagram.data) - len(packet.data) >= SMALLEST_DATAGRAM:
+        return False
+    is_last = not packet.datagram.data[packet.at + len(packet.data) :].strip(b"\0")
+    return is_last and next(packets_in(packet.datagram)).kind is Kind.INITIAL
 
 
 def _is_rejected(connection: QuicState, packet: Packet) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tlsreplay.transport.quic.packets import LONGEST_ID, Kind
 from tlsreplay.wire.codec import DecodeError, Node
-from tlsreplay.wire.quic import Fields, varint
+from tlsreplay.wire.quic import LARGEST_NUMBER, MOST_STREAMS, Fields, varint
 from tlsreplay.wire.registry import ALERTS, Registry
 
 CRYPTO_ERROR = 0x100  # plus an alert (RFC 9001 §4.8)
@@ -67,8 +67,17 @@ def acknowledged(ack: Node, data: bytes) -> list[range]:
 
 
 def _crypto(code: int, frame: Fields) -> None:
-    frame.number("offset")
-    frame.opaque("crypto_data")
+    _within_stream(frame.number("offset"), frame.opaque("crypto_data"))
+
+
+def _within_stream(offset: int, data: bytes) -> None:
+    if offset + len(data) > LARGEST_NUMBER:
+        raise DecodeError(0, "its data ends past the largest offset")
+
+
+def _stream_count(code: int, frame: Fields) -> None:
+    if frame.number("maximum_streams") > MOST_STREAMS:
+        raise DecodeError(0, "it counts more than 2^60 streams")
 
 
 def _new_token(code: int, frame: Fields) -> None:
@@ -78,9 +87,9 @@ def _new_token(code: int, frame: Fields) -> None:
 
 def _stream(code: int, frame: Fields) -> None:
     frame.number("stream_id")
-    if code & 4:
-        frame.number("offset")
-    frame.opaque("stream_data", None if code & 2 else frame.left, "text", fresh=False)
+    offset = frame.number("offset") if code & 4 else 0
+    size = None if code & 2 else frame.left
+    _within_stream(offset, frame.opaque("stream_data", size, "text", fresh=False))
     if code & 1:
         frame.nodes.append(Node("fin", "number", 1, frame.position, frame.position))
 
@@ -128,10 +137,10 @@ TYPES = {
     **dict.fromkeys(range(0x08, 0x10), FrameType("STREAM", "01", _stream)),
     0x10: FrameType("MAX_DATA", "01", _numbers("maximum_data")),
     0x11: FrameType("MAX_STREAM_DATA", "01", _numbers("stream_id", "maximum_stream_data")),
-    **dict.fromkeys((0x12, 0x13), FrameType("MAX_STREAMS", "01", _numbers("maximum_streams"))),
+    **dict.fromkeys((0x12, 0x13), FrameType("MAX_STREAMS", "01", _stream_count)),
     0x14: FrameType("DATA_BLOCKED", "01", _numbers("maximum_data")),
     0x15: FrameType("STREAM_DATA_BLOCKED", "01", _numbers("stream_id", "maximum_stream_data")),
-    **dict.fromkeys((0x16, 0x17), FrameType("STREAMS_BLOCKED", "01", _numbers("maximum_streams"))),
+    **dict.fromkeys((0x16, 0x17), FrameType("STREAMS_BLOCKED", "01", _stream_count)),
     0x18: FrameType("NEW_CONNECTION_ID", "01", _new_connection_id),
     0x19: FrameType("RETIRE_CONNECTION_ID", "01", _numbers("sequence_number")),
     0x1A: FrameType("PATH_CHALLENGE", "01", _path),
@@ -145,6 +154,10 @@ TYPES = {
 
 def may_hold(kind: Kind, frame: Node) -> bool:
     return kind[0] in TYPES[frame.value].packets
+
+
+def elicit_ack(found: list[Node]) -> bool:
+    return any(frame.name not in ("ACK", "PADDING", "CONNECTION_CLOSE") for frame in found)
 
 
 def frames_in(data: bytes, start: int) -> Iterator[Node]:

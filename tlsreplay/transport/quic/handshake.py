@@ -10,7 +10,7 @@ from tlsreplay import limits
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
-from tlsreplay.protocol.problems import Problem, broken, unchecked
+from tlsreplay.protocol.problems import Problem, Problems, broken, unchecked
 from tlsreplay.sides import CLIENT, SIDES, Side, peer_of
 from tlsreplay.transport.events import Event, Fragment, Unread, deliver
 from tlsreplay.transport.quic.packets import Kind
@@ -34,6 +34,7 @@ class _Stream(Reassembly):
     def __init__(self) -> None:
         super().__init__()
         self.taken = 0
+        self.is_over = False  # its sender has gone on to later keys
 
     @property
     def next_size(self) -> int:
@@ -54,9 +55,14 @@ class CryptoStreams:
         self._streams: dict[tuple[Side, Kind], _Stream] = defaultdict(_Stream)
         self._count = 0
 
-    def add(self, sender: Side, kind: Kind, offset: int, fragment: Fragment) -> Problem | None:
+    def add(self, sender: Side, kind: Kind, offset: int, fragment: Fragment) -> Problems:
         """Raises Unsupported."""
-        return self._streams[sender, kind].add(offset, fragment)
+        stream = self._streams[sender, kind]
+        if problem := stream.add(offset, fragment):
+            yield problem
+        elif stream.is_over and offset + fragment.end - fragment.start > stream.taken:
+            text = f"has new data, though the {sender} is done with {kind} packets"
+            yield broken("quic-crypto-level", "frames.CRYPTO", text)
 
     def has_gap(self, sender: Side) -> bool:
         streams = (s for (side, _), s in self._streams.items() if side == sender)
@@ -96,9 +102,20 @@ class CryptoStreams:
         if kind is not due:
             text = f"is in {kind} packets, though its sender's keys are those of {due} packets"
             event.problems.append(broken("quic-crypto-level", None, text))
+        elif conversation.keys.current.get(sender) is not keys and kind is not Kind.ONE_RTT:
+            event.problems.extend(self._end_level(sender, kind))
         event.problems.extend(self._check(event))
         self._keep_keys()
         return event
+
+    def _end_level(self, sender: Side, kind: Kind) -> Problems:
+        """RFC 9001 §4.1.3. The ServerHello ends the Initial data of both sides."""
+        for side in SIDES if kind is Kind.INITIAL else (sender,):
+            stream = self._streams[side, kind]
+            stream.is_over = side not in self.conversation.handshake.undecrypted
+            if stream.is_over and stream.end > stream.taken:
+                text = f"changes the keys, but the {side} has more data in {kind} packets"
+                yield broken("quic-crypto-level", None, text)
 
     def _keep_keys(self) -> None:
         """A conversation holds only the current keys, but packets under older ones still come."""
@@ -110,7 +127,7 @@ class CryptoStreams:
     def leftovers(self) -> Iterator[Event]:
         for side in SIDES:
             for (sender, _), stream in self._streams.items():
-                if sender == side and stream.end > stream.taken:
+                if sender == side and stream.end > stream.taken and not stream.is_over:
                     yield _leftover(sender, stream)
 
 

@@ -10,7 +10,7 @@ from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import Candidate
 from tlsreplay.protocol.keys.secrets import TrafficKeys
 from tlsreplay.transport.cipher import suites_to_try, suspects
-from tlsreplay.transport.quic.packets import SMALLEST_DATAGRAM, Packet
+from tlsreplay.transport.quic.packets import LONGEST_ID, SMALLEST_DATAGRAM, Packet
 from tlsreplay.transport.quic.protection import PacketKeys, Unprotected
 from tlsreplay.transport.quic.spaces import Space
 
@@ -44,6 +44,10 @@ class Opener:
                 if opened := self._open(packet.data[:end], 1 + size, version, keys, space):
                     self._last_end = end
                     return opened
+        # The file may lack the frame that issued its id.
+        for size in () if keys.secret.is_contradicted else range(LONGEST_ID + 1):
+            if opened := self._open(packet.data, 1 + size, version, keys, space):
+                return opened
         keys.secret.failed(partial(_checks, packet, [1 + size for size in id_sizes], version, keys))
         return None
 

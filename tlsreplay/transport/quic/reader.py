@@ -18,7 +18,7 @@ from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.transport.quic.attempts import Attempts
 from tlsreplay.transport.quic.connection import QuicState
-from tlsreplay.transport.quic.dropped import did_without
+from tlsreplay.transport.quic.dropped import did_without, fills_datagram
 from tlsreplay.transport.quic.handshake import EPOCHS
 from tlsreplay.transport.quic.messages import ClearPacket
 from tlsreplay.transport.quic.opening import Opener
@@ -29,6 +29,7 @@ from tlsreplay.wire.quic import Fields
 from tlsreplay.wire.registry import TLS13
 
 _ABANDONED = unchecked("is of an attempt that the client gave up")
+_FILLER = note("does not open, but may only fill the datagram of an Initial packet")
 _NO_START = unchecked("its keys follow from the client's first packet, which is not in the file")
 
 
@@ -129,6 +130,7 @@ class QuicReader(DatagramReader):
         if packet.kind is not Kind.INITIAL and not keys:
             if self._keys_may_come(packet):
                 self._waiting[packet.sender, packet.kind].append(arrival)
+                self.connection.timing.is_in_order = False
                 return []
             return [self._drop(arrival, self._why_no_keys(packet))]
         if opened := self._open(packet, keys):
@@ -137,7 +139,7 @@ class QuicReader(DatagramReader):
                 for later in packets_in(packet.datagram, packet.at + size):
                     self._arrive(later)
             return self.connection.take(arrival.time, packet, opened)
-        if packet.data[-TAG_BYTES:] in self.connection.reset_tokens[packet.sender]:
+        if packet.data[-TAG_BYTES:] in self.connection.ids.of[packet.sender].reset_tokens:
             return [self._reset(arrival)]
         if keys:
             keys.secret.tried(None)
@@ -149,7 +151,7 @@ class QuicReader(DatagramReader):
         connection = self.connection
         space = connection.space(packet.sender, packet.kind)
         if keys and packet.kind is Kind.ONE_RTT:
-            sizes = connection.id_sizes[peer_of(packet.sender)]
+            sizes = connection.ids.of[peer_of(packet.sender)].sizes
             return self._opener.open_short(packet, connection.version, sizes, keys, space)
         if keys:
             return self._opener.open_long(packet, keys, space)
@@ -214,8 +216,14 @@ class QuicReader(DatagramReader):
             keys = self.connection.crypto.keys.get((sender, packet.kind))
             if keys and keys.secret.proven and not self.connection.attempts.is_abandoned(packet):
                 self._dropped[sender, packet.start] = _why_unopened(keys)  # perhaps proven since
-            return super().judged(event)
+            judged = super().judged(event)
+            if judged.is_incidental and judged.problems[0].rule and fills_datagram(packet):
+                return judged._replace(problems=[_FILLER])
+            return judged
         return self.connection.judged(event)
+
+    def traffic_keys(self) -> Iterable[TrafficKeys]:
+        return self.connection.crypto.keys.values()
 
     def did_without(self, event: Event) -> bool:
         return did_without(self.connection, *self._unopened[event.sender, event.stream_offset(0)])

@@ -1,27 +1,29 @@
 """What QUIC asks of the handshake's messages, beyond the rules of TLS (RFC 9001 §4 and §8)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tlsreplay.protocol.keys import psk
+from tlsreplay.protocol.keys.schedule import Keys
 from tlsreplay.protocol.problems import Problems, broken
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import CLIENT, SERVER, Side
-from tlsreplay.transport.quic.packets import LONGEST_ID, SMALLEST_DATAGRAM, Packet
+from tlsreplay.transport.quic.frames import ERRORS
+from tlsreplay.transport.quic.packets import LONGEST_ID, SMALLEST_DATAGRAM, Kind, Packet
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire import quic
 from tlsreplay.wire.codec import DecodeError, Node
-from tlsreplay.wire.registry import QUIC_VERSIONS, TLS13, VERSIONS, is_grease
+from tlsreplay.wire.registry import CIPHER_SUITES, QUIC_VERSIONS, TLS13, VERSIONS, is_grease
 
 _FIELD = "extensions.quic_transport_parameters"
 _ANY_EARLY_DATA = 0xFFFFFFFF
-_MOST = (1 << 62) - 1
 _BOUNDS = {  # RFC 9000 §4.6 and §18.2
-    "max_udp_payload_size": (SMALLEST_DATAGRAM, _MOST),
-    "initial_max_streams_bidi": (0, 1 << 60),
-    "initial_max_streams_uni": (0, 1 << 60),
+    "max_udp_payload_size": (SMALLEST_DATAGRAM, quic.LARGEST_NUMBER),
+    "initial_max_streams_bidi": (0, quic.MOST_STREAMS),
+    "initial_max_streams_uni": (0, quic.MOST_STREAMS),
     "ack_delay_exponent": (0, 20),
     "max_ack_delay": (0, (1 << 14) - 1),
-    "active_connection_id_limit": (2, _MOST),
+    "active_connection_id_limit": (2, quic.LARGEST_NUMBER),
 }
 _SIZES = {"stateless_reset_token": 16, "disable_active_migration": 0, "grease_quic_bit": 0}
 _SERVER_ONLY = (
@@ -30,6 +32,9 @@ _SERVER_ONLY = (
     "retry_source_connection_id",
     "stateless_reset_token",
 )
+# What a server that accepts early data may not lower (RFC 9000 §7.4.1, RFC 9221 §3).
+_REMEMBERED = "active_connection_id_limit", "initial_max_", "max_datagram_frame_size"
+_SHORT_TAG = CIPHER_SUITES["TLS_AES_128_CCM_8_SHA256"]
 _ADDRESS_BYTES = 24  # of a preferred_address, before its connection id
 
 
@@ -52,6 +57,8 @@ def of_message(h: Handshake, sender: Side, message: m.Message, headers: Headers)
         yield from _parameters(h, sender, message, headers)
     elif isinstance(message, m.ServerHello) and message.selected_version < TLS13:
         yield broken("quic-tls-version", "version", f"is {VERSIONS.name(message.selected_version)}")
+    elif isinstance(message, m.ServerHello) and message.cipher_suite == _SHORT_TAG:
+        yield broken("quic-suite", "cipher_suite", "has no header protection for QUIC")
     elif isinstance(message, m.EncryptedExtensions) and sender == SERVER and h.version:
         yield from _parameters(h, sender, message, headers)
         if h.client_hello.get(ext.ALPN) and not message.get(ext.ALPN):
@@ -65,12 +72,32 @@ def of_message(h: Handshake, sender: Side, message: m.Message, headers: Headers)
             yield broken("quic-early-data-size", "extensions.early_data", text)
 
 
+def of_close(kind: Kind, values: dict[str, Any]) -> Problems:
+    is_converted = values.get("error_code") == ERRORS["APPLICATION_ERROR"]
+    if is_converted and values["reason_phrase"] and kind in (Kind.INITIAL, Kind.HANDSHAKE):
+        text = f"gives the application's reason away in a {kind} packet"
+        yield broken("quic-close-reason", "frames.CONNECTION_CLOSE", text)
+
+
+def remembered_limits(h: Handshake, keys: Keys, message: m.EncryptedExtensions) -> Problems:
+    """Against those of the connection that issued the ticket, if that is known."""
+    session = psk.session_of(h, keys, 0) if h.early_data_accepted else None
+    now = {name: node.value for name, node in parameters_of(message).items()}
+    now.setdefault("active_connection_id_limit", 2)
+    for name, node in _by_name(session.quic_parameters if session else b"").items():
+        if name.startswith(_REMEMBERED) and now.get(name, 0) < node.value:
+            text = f"lower {name} from {node.value} to {now.get(name, 0)}, yet accept early data"
+            yield broken("quic-early-limits", _FIELD, text)
+
+
 def parameters_of(message: ext.Extensible) -> dict[str, Node]:
     """Empty if they are absent or malformed."""
+    return _by_name(message.get(ext.QUIC_PARAMETERS) or b"")
+
+
+def _by_name(data: bytes) -> dict[str, Node]:
     try:
-        return {
-            node.name: node for node in quic.parameters(message.get(ext.QUIC_PARAMETERS) or b"")
-        }
+        return {node.name: node for node in quic.parameters(data)}
     except DecodeError:
         return {}
 
@@ -97,6 +124,9 @@ def _parameters(h: Handshake, sender: Side, message: ext.Extensible, headers: He
             yield broken("quic-parameters-valid", f"{_FIELD}.{node.name}", text)
         named[node.name] = node
     yield from _connection_ids(sender, {name: node.value for name, node in named.items()}, headers)
+    if sender == SERVER and "preferred_address" in named and not headers.first[SERVER].source:
+        text = "is sent, though the server's connection id is empty"
+        yield broken("quic-parameters-valid", f"{_FIELD}.preferred_address", text)
     if sender == SERVER:
         yield from _server_version(named, parameters_of(h.client_hello), headers)
     elif not h.retry:  # a second hello may come in the negotiated version
