@@ -123,3 +123,13 @@ def test_a_secret_counts_under_any_label(version, rename):
 def test_advice_names_the_key_log_of_this_file(tmp_path):
     tlsreplay.dump(Forger(TLS13).transcript(keylog=False), tmp_path / "flow.txt")
     assert "beside the file as flow.txt.keylog;" in call("verify", tmp_path / "flow.txt").stdout
+
+
+def test_import_keeps_the_secrets_of_both_sides(tmp_path):
+    forger = with_own_secret(BAD_RECORD_MAC)
+    tlsreplay.dump(forger.transcript(keylog=False), tmp_path / "flow.txt")
+    (tmp_path / "all.log").write_text(forger.keylog)
+    call("export", "flow.txt", "-o", "flow.pcapng", cwd=tmp_path)
+    call("import", "flow.pcapng", "-o", "out", "--keylog", "all.log", cwd=tmp_path)
+    (path,) = (tmp_path / "out").glob("*.txt")
+    assert summary(tlsreplay.verify(tlsreplay.load(path))) == ("failed", ["key-schedule"])

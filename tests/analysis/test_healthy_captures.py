@@ -9,6 +9,8 @@ from tests.support.forger import TLS12, TLS13, C, Forger, S, u16, vec
 from tlsreplay.analysis.verify import analyse
 from tlsreplay.endpoint.replay import replay
 from tlsreplay.formats.folders import find_transcripts
+from tlsreplay.formats.transcript import Flow
+from tlsreplay.wire.messages import Prelude
 
 FILES = find_transcripts([str(TRANSCRIPTS)]).paths
 SSL2_HELLO = b"\x80\x1c\1\0\2" + u16(3, 0, 16) + b"\7\0\xc0" + bytes(16)
@@ -127,3 +129,18 @@ def test_data_after_such_an_alert_is_wrong():
     lie = {"before": lambda f: f.record(C, 21, b"\1\x2a")}
     report = Forger(TLS13, {"client ApplicationData": lie}).verify()
     assert (report.status, report.findings[0].rule) == ("failed", "message-after-close")
+
+
+@pytest.mark.parametrize("path", sampled(FILES, 30), ids=lambda path: path.rpartition("/")[2])
+def test_a_capture_that_ends_in_any_flow(path):
+    whole = tlsreplay.load(path)
+    is_stream = tlsreplay.verify(whole).transport == "tls"
+    for count, last in enumerate(whole.flows):
+        # A capture holds a datagram whole, or not at all.
+        flows = [*whole.flows[:count], Flow(last.sender, last.data[:-3]) if is_stream else last]
+        for keylog in whole.keylog, ():
+            report = tlsreplay.verify(tlsreplay.Transcript(flows, keylog))
+            is_prelude = all(isinstance(entry.message, Prelude) for entry in report.messages)
+            # The fault of a refused handshake counts until the refusal has begun.
+            lacks_refusal = "refused" in path and count < len(whole.flows) - 1
+            assert report.status != "failed" or is_prelude or lacks_refusal, (count, report)

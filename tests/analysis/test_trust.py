@@ -13,8 +13,8 @@ import tlsreplay
 from tests.support import call
 from tests.support.legacy_forger import der, integer, key_info
 from tlsreplay.analysis.trust import Trust
+from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import make_factory
-from tlsreplay.live.recording import converse_in_memory as converse
 
 P256, EDDSA = ec.generate_private_key(ec.SECP256R1()), ed25519.Ed25519PrivateKey.generate()
 CA, HOST = (x509.Name.from_rfc4514_string(name) for name in ("CN=ca", "CN=a.test"))

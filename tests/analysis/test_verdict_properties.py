@@ -14,7 +14,7 @@ from tlsreplay.formats.transcript import Flow
 from tlsreplay.wire import messages as m
 
 OURS = find_transcripts([str(TRANSCRIPTS)]).paths
-WITH_DATA = [path for path in OURS if "/dtls/" in path or "early-data" in path]
+WITH_DATA = [path for path in OURS if "/dtls/" in path or "early" in path or "0rtt" in path]
 
 
 def name_of(path):

@@ -6,7 +6,7 @@ import pytest
 
 import tlsreplay
 from tests.support import call
-from tests.support.forger import SSL3, TLS10, TLS11, TLS12, TLS13, Forger, flip
+from tests.support.forger import MAX_FRAGMENT, SSL3, TLS10, TLS11, TLS12, TLS13, C, Forger, S, flip
 from tlsreplay.double.scenarios import scenarios
 from tlsreplay.protocol.rules.catalogue import RULES
 
@@ -55,3 +55,10 @@ def test_older_versions_cite_tls13_only_for_what_it_lays_on_them():
     citing = {s.rule.id for s in older if s.citation.startswith(("RFC 8446", "RFC 9846"))}
     downgrades = {"downgrade-sentinel", "downgrade-sentinel-value", "early-data-version"}
     assert citing == downgrades | {"version-selection", "groups-duplicate"}
+
+
+def test_a_negotiated_limit_on_records_cites_its_extension():
+    hellos = {f"{side} {side.title()}Hello": {"set": {MAX_FRAGMENT: b"\1"}} for side in (C, S)}
+    long_data = {"client ApplicationData": {"body": lambda _: bytes(513)}}
+    found = Forger(TLS12, hellos | long_data).verify().findings[0]
+    assert (found.rule, found.source) == ("record-size", "RFC 6066 §4")

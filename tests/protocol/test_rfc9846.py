@@ -58,3 +58,8 @@ def test_no_certificate_is_asked_for_after_an_external_psk():
     issuer = Forger(TLS13, go=True)
     resumed = Forger(TLS13, psk=issuer.psk, later=True, go=True)
     assert found(resumed.verify(issuers=issuer.transcript())) == ("verified", [])
+
+
+def test_a_certificate_request_may_hold_server_name():
+    named = {"server CertificateRequest": {"set": {t.SNI: vec(2, b"\0" + vec(2, b"a.test"))}}}
+    assert found(Forger(TLS13, named, client_auth=True).verify(strict=True)) == ("verified", [])

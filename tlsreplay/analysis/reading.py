@@ -244,9 +244,9 @@ def _read_streams(
                     entries[-1].overtakes = Entry(leftover, positions, turn)
             due = conversation.cursor.due
             turn = due.sender if due else None
-    if plain and all(isinstance(entry.message, m.Prelude) for entry in entries):
+    leftovers = list(filter(None, (receivers[side].leftover() for side in SIDES)))
+    if plain and not leftovers and all(isinstance(entry.message, m.Prelude) for entry in entries):
         _blame_prelude(entries, conversation)
-    leftovers = filter(None, (receivers[side].leftover() for side in SIDES))
     return entries, [Entry(event, positions, turn, is_cut=True) for event in leftovers]
 
 

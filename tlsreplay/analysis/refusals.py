@@ -8,6 +8,9 @@ from tlsreplay.protocol.problems import Problem
 from tlsreplay.sides import SIDES, Side, peer_of
 from tlsreplay.transport.events import Unread
 from tlsreplay.wire import messages as m
+from tlsreplay.wire.registry import ALERT, APPLICATION_DATA
+
+_HOLD_ALERTS = (ALERT, APPLICATION_DATA)  # as content types of records
 
 
 class Refusals:
@@ -26,8 +29,9 @@ class Refusals:
         if answer and isinstance(answer.message, m.Alert):
             text = f"{problem.text}; the {receiver} refused it with {answer.message.reason}"
             return problem._replace(kind="note", text=text)
-        if answer:
-            text = f"{problem.text}; whether the {receiver} refused it is hidden by encryption"
+        if answer and (not answer.is_cut or answer.flow > self.entries[index].flow):
+            why = "is cut off" if answer.is_cut else "is hidden by encryption"
+            text = f"{problem.text}; whether the {receiver} refused it {why}"
             return problem._replace(kind="unchecked", text=text)
         return problem
 
@@ -66,6 +70,8 @@ def _answers(entry: Entry) -> bool:
 def _may_be_fatal(entry: Entry) -> bool:
     if isinstance(entry.message, m.Alert):
         return entry.is_fatal_alert
+    if entry.is_cut:
+        return entry.event.unread is Unread.RECORD and entry.message.encode()[0] in _HOLD_ALERTS
     return entry.is_undecrypted_alert and not any(
         problem.is_violation for problem in entry.event.problems
     )

@@ -111,7 +111,7 @@ def _judged(
         yield from ech.without_key(entries)
         return
     blind = False
-    refusals = Refusals(entries)
+    refusals = Refusals([*entries, *unfinished])
     # A reader of datagrams learns only at the end that a side's secret never comes.
     is_stream = conversation.first.transport is TLS
     unread = {e.sender for e in entries if not is_stream and _lacks_secret(e)}

@@ -35,6 +35,10 @@ class KeyLogIndex:
     def own_lines(self, analysis: Analysis, shared: bool) -> list[KeyLogEntry]:
         """With recovered secrets. `shared` says that another connection has the same random."""
         known = analysis.keylog
+        if not shared and any(found.rule == "key-schedule" for found in analysis.report.findings):
+            # The rival lines are those of the other side, and they are the evidence.
+            lines = [line for random in _identifiers(analysis) for line in self.lines_for(random)]
+            return list(dict.fromkeys(lines + known))
         settled = {(entry.label, entry.client_random) for entry in known}
         own = []
         for random in _identifiers(analysis):

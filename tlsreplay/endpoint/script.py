@@ -109,7 +109,7 @@ class RecordedSteps:
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
         self.handshake = analysis.conversation.first
-        entries = analysis.report.messages
+        entries = [entry for entry in analysis.report.messages if not entry.follows_tls]
         texts = [entry for entry in entries if isinstance(entry.message, m.Prelude)]
         self.prelude = [(entry.sender, entry.message.encode()) for entry in texts]
         self.steps = [_with_ech(_step(e), e, self.handshake) for e in entries[len(texts) :]]

@@ -16,8 +16,7 @@ from tlsreplay.wire.codec import Context, DecodeError, TooShort
 from tlsreplay.wire.registry import HANDSHAKE, SSL2, TLS13
 
 _KEY_CHANGES_BY_NAME = {"ChangeCipherSpec": m.ChangeCipherSpec(), "KeyUpdate": m.KeyUpdate()}
-# TLS 1.3 names another alert for this than for other messages that do not decode (RFC 8446 §5).
-_MALFORMED_CCS = RULES["message-decodes"]._replace(alerts=("unexpected_message",))
+_MALFORMED_CCS = RULES["message-decodes"].by("RFC 8446 §5", "unexpected_message")
 
 
 class ReceivedRecord(NamedTuple):

@@ -150,10 +150,11 @@ _PLACES = {
         next_protocol_negotiation renegotiation_info cert_type
     """,
     "CH SH12 EE": """
-        server_name max_fragment_length supported_groups use_srtp heartbeat record_size_limit
+        max_fragment_length supported_groups use_srtp heartbeat record_size_limit
         application_layer_protocol_negotiation client_certificate_type server_certificate_type
         cached_info supported_ekt_ciphers external_id_hash external_session_id
     """,
+    "CH SH12 EE CR": "server_name",
     "CH SH12 CR CT": "status_request signed_certificate_timestamp transparency_info",
     "CH CR": """
         signature_algorithms signature_algorithms_cert certificate_authorities compress_certificate

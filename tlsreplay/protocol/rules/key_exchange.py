@@ -5,6 +5,7 @@ from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.keys.tls12 import encryption_key, group_in
 from tlsreplay.protocol.problems import Problems, broken, unchecked
 from tlsreplay.protocol.rules import permitted
+from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import SERVER, Side
 from tlsreplay.wire import extensions as ext
@@ -12,6 +13,8 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import GROUPS, VERSIONS
 
 _LEAST_DH_BITS = 768
+_ECDH_VALUE = RULES["public-value"].by("RFC 8422 §5.11")
+_DH_VALUE = RULES["public-value"].by("RFC 7919 §3; RFC 7919 §4", "handshake_failure", "*")
 
 
 def server(h: Handshake, sender: Side, message: m.ServerKeyExchange) -> Problems:
@@ -63,7 +66,8 @@ def _public_value(offer: m.ServerKeyExchange, field: str, public: bytes) -> Prob
     if not group or not public:
         return
     if flaw := group.flaw(public, second=False, tls13=False):
-        yield broken("public-value", field, f"is invalid: {flaw}")
+        problem = broken("public-value", field, f"is invalid: {flaw}")
+        yield problem._replace(rule=_ECDH_VALUE if offer.ecdh else _DH_VALUE)
     elif isinstance(group.parts[0], groups.Weierstrass) and public[0] != 4:
         yield broken("point-uncompressed", field, "is a compressed point")
 

@@ -2,6 +2,7 @@
 
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.problems import Problems, broken
+from tlsreplay.protocol.rules.catalogue import RULES, Rule
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event, ReceivedRecord
@@ -32,7 +33,8 @@ def size(h: Handshake, sender: Side, record: ReceivedRecord) -> Problems:
         if record.epoch is not Epoch.EARLY:
             limit = h.record_limit(sender, record.epoch is not Epoch.PLAINTEXT)
         if held > limit:
-            yield broken("record-size", None, f"its record holds {held} bytes, over {limit}")
+            problem = broken("record-size", None, f"its record holds {held} bytes, over {limit}")
+            yield problem._replace(rule=_limiting_rule(h)) if limit < MAX_PLAINTEXT else problem
         elif limit < MAX_PLAINTEXT and record.plain.padding and not h.is_tls13:
             yield from _cbc_padding(h, held + len(record.plain.padding), limit)
     compressed = len(record.plain.compressed)
@@ -40,6 +42,11 @@ def size(h: Handshake, sender: Side, record: ReceivedRecord) -> Problems:
         is_too_long = compressed > MAX_PLAINTEXT + _COMPRESSION_GROWTH
         text = f"its record's {held} bytes have grown to {compressed} in compression"
         yield broken("record-size" if is_too_long else "record-compression-growth", None, text)
+
+
+def _limiting_rule(h: Handshake) -> Rule:
+    is_size_limit = h.server_extensions.has("record_size_limit")
+    return RULES["record-size"].by("RFC 8449 §4" if is_size_limit else "RFC 6066 §4")
 
 
 def _cbc_padding(h: Handshake, padded: int, limit: int) -> Problems:

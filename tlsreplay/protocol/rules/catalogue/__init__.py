@@ -37,6 +37,10 @@ class Rule(NamedTuple):
         """Every source, for the list of rules. A report of one connection uses `citation`."""
         return cited(self.sources)
 
+    def by(self, sources: str, *alerts: str) -> "Rule":
+        """The rule for a case that another text governs, which may name other alerts."""
+        return self._replace(sources=tuple(parse(sources)), alerts=alerts or self.alerts)
+
     def citation(self, version: int, transport: str = "tls") -> str:
         """Where the rule stands for this version, such as `RFC 5246 §7.4.9`."""
         return cited(for_version(self.sources, version, transport))
