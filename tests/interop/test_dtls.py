@@ -102,6 +102,34 @@ def test_resumption_in_both_roles(version):
         assert_completed(result, version, signatures=0)
 
 
+@pytest.mark.thorough
+def test_post_handshake_authentication_in_both_roles():
+    with tlsreplay.Server(dtls="1.3", data="echo", then="post-handshake-auth") as server:
+        dtls.dtls13_client(server.address, Setup(server.ca_file), "--late-auth")
+        reports = [server.wait().report]
+    with tlsreplay.Client(dtls="1.3", client_auth=True) as client:
+        setup = Setup(client.ca_file, client_auth=True)
+        with dtls.dtls13_server(setup, "--late-auth") as address:
+            reports.append(client.connect(address).wait().report)
+    for report in reports:
+        assert (report.status, report.alert) == ("verified", None)
+        assert (report.signatures, report.finished) == (2, 3)
+
+
+@pytest.mark.thorough
+def test_early_data_in_both_roles():
+    with tlsreplay.Server(dtls="1.3", data="echo", early_data=b"early\n") as server:
+        dtls.dtls13_client(server.address, Setup(server.ca_file, connections=2), "--early")
+        results = [max((server.wait() for _ in range(2)), key=lambda result: result.resumed)]
+    client = tlsreplay.Client(dtls="1.3", early_data=b"early\n", group="X25519MLKEM768")
+    with client, dtls.dtls13_server(Setup(client.ca_file), "--early") as address:
+        results.append(client.connect(address).wait())
+    for result in results:
+        assert (result.report.status, result.report.outcome) == ("verified", "completed")
+        assert result._analysis.conversation.first.early_data_accepted
+        assert result.report.data("client").startswith(b"early\n")
+
+
 def test_key_updates_in_both_roles():
     options = {"dtls": "1.3", "then": "key-update"}
     with tlsreplay.Server(data="echo", **options) as server:

@@ -78,6 +78,16 @@ def test_go_is_the_server(kem, suite, options, tmp_path):
         assert_accepted(client.connect(address).wait(), options)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize("options", [{"group": "x25519"}, {"retry": True}], ids=str)
+def test_go_confirms_as_a_backend_server(options):
+    inner = "add-extension:ClientHello#1:encrypted_client_hello=01"
+    client = tlsreplay.Client(tls="1.3", faults=inner, expect="accepted", **options)
+    with client, go_server(client, ech_key()) as address:
+        report = tlsreplay.verify(client.connect(address).wait().transcript, strict=True)
+    assert (report.status, report.outcome) == ("verified", "completed"), report
+
+
 def test_go_checks_the_public_name_and_then_requires_ech():
     """With a certificate for another name it would send bad_certificate."""
     with tlsreplay.Server(ech=True) as server:

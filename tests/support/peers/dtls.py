@@ -58,16 +58,16 @@ def dtls13_program():
     return [sys.executable, str(Path(__file__).with_name("dtls13.py"))]
 
 
-def dtls13_client(address, setup):
+def dtls13_client(address, setup, *flags):
     command = [*dtls13_program(), "client", address[1], "--ca", setup.ca]
-    command += ["--cert", setup.certificate, "--connections", setup.connections]
+    command += ["--cert", setup.certificate, "--connections", setup.connections, *flags]
     with Process(*command, ready=rb"DTLSv") as process:
         process.wait()
         assert process.process.returncode == 0
 
 
-def dtls13_server(setup):
-    command = [*dtls13_program(), "server", 0, "--cert", setup.certificate]
+def dtls13_server(setup, *flags):
+    command = [*dtls13_program(), "server", 0, "--cert", setup.certificate, *flags]
     process = Process(*command, *["--ca", setup.ca] * setup.client_auth, ready=rb"listening")
     return process_server(process, rb"listening on (\d+)\n", lambda: None)
 

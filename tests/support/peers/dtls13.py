@@ -4,7 +4,8 @@
     python dtls13.py server PORT --cert PEM [--ca PEM]
 
 The client sends a line and reads the answer, and the server echoes until it is ended. Both use
-loopback. SSLKEYLOGFILE names a key log.
+loopback. SSLKEYLOGFILE names a key log. With --late-auth, the client's certificate is asked for
+after the handshake. With --early, a resuming client sends early data, and a server takes it.
 """
 
 import argparse
@@ -15,20 +16,25 @@ import time
 from contextlib import suppress
 
 from OpenSSL import SSL
+from OpenSSL._util import ffi, lib  # pyOpenSSL wraps neither of those two features
 
 DEADLINE = 20
+NO_ANTI_REPLAY = 1 << 24
 
 
 def make_context(options):
     context = SSL.Context(SSL.DTLS_METHOD)
     context.set_session_id(b"peer")
-    context.set_options(SSL.OP_NO_QUERY_MTU)
+    context.set_options(SSL.OP_NO_QUERY_MTU | NO_ANTI_REPLAY * options.early)
     if options.cert:
         context.use_certificate_chain_file(options.cert)
         context.use_privatekey_file(options.key or options.cert)
     if options.ca:
         context.load_verify_locations(options.ca)
-        context.set_verify(SSL.VERIFY_PEER)
+        is_late = options.late_auth and options.side == "server"
+        context.set_verify(SSL.VERIFY_PEER | is_late * lib.SSL_VERIFY_POST_HANDSHAKE)
+    lib.SSL_CTX_set_post_handshake_auth(context._context, options.late_auth)
+    lib.SSL_CTX_set_max_early_data(context._context, 1024 * options.early)
     if options.suite:
         context.set_tls13_ciphersuites(options.suite.encode())
     if path := os.environ.get("SSLKEYLOGFILE"):
@@ -47,6 +53,7 @@ class Link:
     def __init__(self, context, send, mtu):
         self.tls, self._send = SSL.Connection(context), send
         self.tls.set_ciphertext_mtu(mtu)
+        self.reads_early = self.asks_late = False
 
     def flush(self):
         with suppress(SSL.WantReadError):
@@ -60,6 +67,17 @@ class Link:
             return None
         finally:
             self.flush()
+
+    def write_early(self, data):
+        assert lib.SSL_write_early_data(self.tls._ssl, data, len(data), ffi.new("size_t *"))
+
+    def read_early(self):
+        """Whether the early data is over. What there is of it is dropped."""
+        buffer, result = ffi.new("char[]", 1024), 1
+        while result == 1:
+            result = lib.SSL_read_early_data(self.tls._ssl, buffer, 1024, ffi.new("size_t *"))
+        self.flush()
+        return result == 2
 
     def tick(self):
         if self.tls.DTLSv1_get_timeout() == 0:
@@ -76,6 +94,8 @@ def client(options, context):
             link.tls.set_tlsext_host_name(b"localhost")
             if session:
                 link.tls.set_session(session)
+            if session and options.early:
+                link.write_early(b"early\n")
             _run(sock, link, link.tls.do_handshake)
             _run(sock, link, link.tls.send, b"hello\n")
             print(link.tls.get_protocol_version_name(), _run(sock, link, link.tls.recv, 65536))
@@ -104,6 +124,10 @@ def server(options, context):
                 if peer not in links:
                     links[peer] = Link(context, lambda d, to=peer: sock.sendto(d, to), options.mtu)
                     links[peer].tls.set_accept_state()
+                    links[peer].reads_early, links[peer].asks_late = (
+                        options.early,
+                        options.late_auth,
+                    )
                 links[peer].tls.bio_write(data)
             for peer, link in list(links.items()):
                 if not _echo(link):
@@ -114,7 +138,11 @@ def _echo(link):
     """Whether the connection goes on."""
     try:
         link.tick()
-        while data := link.attempt(link.tls.recv, 65536):
+        link.reads_early = link.reads_early and not link.read_early()
+        while not link.reads_early and (data := link.attempt(link.tls.recv, 65536)):
+            if link.asks_late:
+                link.asks_late = not lib.SSL_verify_client_post_handshake(link.tls._ssl)
+                link.attempt(link.tls.do_handshake)
             link.attempt(link.tls.send, data)
     except SSL.ZeroReturnError:
         link.attempt(link.tls.shutdown)
@@ -131,6 +159,8 @@ def main():
     parser.add_argument("port", type=int)
     for name in ("--cert", "--key", "--ca", "--suite"):
         parser.add_argument(name)
+    for name in ("--late-auth", "--early"):
+        parser.add_argument(name, action="store_true")
     parser.add_argument("--connections", type=int, default=1)
     parser.add_argument("--mtu", type=int, default=1200)
     options = parser.parse_args()

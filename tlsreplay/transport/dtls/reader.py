@@ -170,11 +170,7 @@ class DtlsReader(DatagramReader):
         h, sender = self.conversation.first, event.sender
         if not (h.is_tls13 and h.is_complete):
             return False
-        opener = self._receivers[sender].records
-        # A header has only two bits of its epoch, so later keys may be taken for earlier ones.
-        cipher = opener.unopened.get(event.fragments[0].record.start)
-        may_be_later = bool(cipher and cipher.number != opener.epochs.current)
-        may_be_later |= event.stream_offset(0) >= self._first_keyless.get(sender, inf)
+        may_be_later = event.stream_offset(0) >= self._first_of_other_epoch[sender]
         if may_be_later and self._hindsight.lacks_message[sender]:
             return True
         return (
@@ -182,9 +178,13 @@ class DtlsReader(DatagramReader):
         )
 
     @cached_property
-    def _first_keyless(self) -> dict[Side, int]:
-        keyless = (key for key, why in self._dropped.items() if why.rule is RULES["record-epoch"])
-        return dict(sorted(keyless, reverse=True))
+    def _first_of_other_epoch(self) -> dict[Side, float]:
+        """Of the unopened records. A header has two bits of its epoch, so one may seem earlier."""
+        starts = [key for key, why in self._dropped.items() if why.rule is RULES["record-epoch"]]
+        for side, receiver in self._receivers.items():
+            current, unopened = receiver.records.epochs.current, receiver.records.unopened
+            starts += ((side, at) for at, cipher in unopened.items() if cipher.number != current)
+        return dict.fromkeys(SIDES, inf) | dict(sorted(starts, reverse=True))
 
     def traffic_keys(self) -> Iterable[TrafficKeys]:
         return (keys for each in self._receivers.values() for keys in each.records.epochs.all_keys)
