@@ -26,7 +26,12 @@ ANSWERS = {
 def able(scenario, ca):
     """The options with which the other side has all that the scenario needs."""
     options, faults = scenario.peer_setup
-    return {"strict": True, "trust": ca, "faults": faults, "sni": "localhost"} | options
+    return {
+        "strict": True,
+        "trust": ca,
+        "faults": list(map(str, faults)),
+        "sni": "localhost",
+    } | options
 
 
 def scenarios_for(side):

@@ -5,15 +5,15 @@ import socket
 import pytest
 
 import tlsreplay
-from tests.support import TRANSCRIPTS, call, sampled
+from tests.support import TRANSCRIPTS, call, one_of_each
 from tlsreplay import UsageError
 from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import make_factory
-from tlsreplay.double.faults.breaking import faults_of
-from tlsreplay.double.faults.table import check_transport
 from tlsreplay.double.scenarios import scenarios
+from tlsreplay.double.scenarios.dtls import dtls_scenarios
 from tlsreplay.live.recording import in_memory
 
+FOR_DTLS_TOO = {(each.side, each.name) for each in dtls_scenarios()}
 VERSIONS = ["1.0", "1.2", "1.3"]
 
 
@@ -118,20 +118,33 @@ def tls_faults():
             yield scenario, version, options
 
 
-@pytest.mark.parametrize("case", sampled(list(tls_faults()), 40), ids=lambda c: c[0].name)
+@pytest.mark.parametrize(
+    "case",
+    one_of_each(list(tls_faults()), lambda case: case[0].faults[0].kind()),
+    ids=lambda case: f"{case[0].side}:{case[0].name}",
+)
 def test_any_fault_of_tls_is_sent_or_refused_by_name(case):
     scenario, version, options = case
-    try:
-        check_transport(faults_of(scenario.side, [], scenario.faults), "dtls")
-    except UsageError as error:
-        assert "is not offered for DTLS" in str(error)
-        return
-    options["faults"] = scenario.setup.faults + scenario.faults
     theirs = {name: value for name, value in scenario.peer_setup.options.items() if name != "tls"}
-    sides = {"client": theirs, "server": theirs, scenario.side: options}
-    take = in_memory(*(make_factory(side, None, dtls=version, **sides[side]) for side in sides))
-    assert take.transcript.flows
-    assert tlsreplay.verify(take.transcript).status != "unreadable"
+    theirs["faults"] = list(map(str, scenario.peer_setup.faults))
+    setup, tested = (list(map(str, faults)) for faults in (scenario.setup.faults, scenario.faults))
+
+    def play(faults):
+        sides = {"client": theirs, "server": theirs, scenario.side: options | {"faults": faults}}
+        client, server = (make_factory(s, None, dtls=version, seed="a", **sides[s]) for s in sides)
+        if client.resumes:
+            converse(client.connection(faults=False), server.connection(faults=False))
+        return converse(client.connection(), server.connection())[scenario.side == "server"]
+
+    if not all("dtls" in fault.transports for fault in scenario.faults):
+        with pytest.raises(UsageError, match="is not offered for DTLS"):
+            play(setup + tested)
+        return
+    result, control = play(setup + tested), play(setup)
+    is_changed = result.transcript.flows != control.transcript.flows
+    assert is_changed == bool(set(result.applied_faults) & set(tested))
+    assert is_changed or (scenario.side, f"d{scenario.name}") not in FOR_DTLS_TOO
+    assert result.report.status != "unreadable"
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,11 @@ from collections import Counter
 import pytest
 
 import tlsreplay
-from tests.support import sampled
+from tests.support import one_of_each
 from tlsreplay.analysis.policy import make_policy
 from tlsreplay.analysis.verify import analyse
 from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import DoubleFactory, make_factory
-from tlsreplay.double.faults.breaking import faults_of
 from tlsreplay.double.options import checked
 from tlsreplay.double.profile import make_profile
 from tlsreplay.double.scenarios import scenarios
@@ -35,11 +34,12 @@ def ca(tmp_path_factory):
 def play(scenario, trust):
     """The double's result, and what `verify --strict` says of the conversation."""
     side, (options, faults) = scenario.side, scenario.peer_setup
+    faults = list(map(str, faults))
     ours = DoubleFactory(
         side,
         make_profile(side, checked(scenario.setup.options)),
         None,
-        faults_of(side, scenario.setup.faults, scenario.faults),
+        scenario.setup.faults + scenario.faults,
     )
     theirs = make_factory(peer_of(side), None, strict=True, trust=trust, faults=faults, **options)
     client, server = (ours, theirs) if side == "client" else (theirs, ours)
@@ -65,7 +65,7 @@ def play(scenario, trust):
 
 @pytest.mark.parametrize(
     "scenario",
-    sampled(scenarios(), 9) + sampled(dtls_scenarios(), 12),
+    one_of_each(scenarios() + dtls_scenarios(), lambda each: each.rule_id or each.faults[0].kind()),
     ids=lambda s: f"{s.side}:{s.name}",
 )
 def test_a_scenario(scenario, ca):
@@ -99,7 +99,7 @@ def test_a_scenario(scenario, ca):
         assert result.reaction == "refused"
         if "dtls" in scenario.setup.options and not result.peer_alert:
             # A ChangeCipherSpec has no number, so what is left out before it may be on its way.
-            assert scenario.faults[0].startswith("drop:")
+            assert scenario.faults[0].kind() == "drop"
             assert not result.peer_data
             return
         assert result.peer_alert in scenario.alerts or "*" in scenario.alerts

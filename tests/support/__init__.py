@@ -60,6 +60,15 @@ def sampled(values, every):
     ]
 
 
+def one_of_each(values, key):
+    """Parameters of which the first with each key always runs, and the others with --thorough."""
+    firsts = {key(value): value for value in reversed(values)}
+    return [
+        value if firsts[key(value)] is value else pytest.param(value, marks=pytest.mark.thorough)
+        for value in values
+    ]
+
+
 class Called(NamedTuple):
     returncode: int
     stdout: str

@@ -57,7 +57,7 @@ class CheckReport:
         for name, value in options.items():
             for item in value if isinstance(value, list) else [value]:
                 words += [flag(name)] if item is True else [flag(name), item]
-        for spec in (*scenario.setup.faults, *scenario.faults):
+        for spec in map(str, scenario.setup.faults + scenario.faults):
             words += "--fault", spec
         return shlex.join(["tlsreplay", *words, "--expect", _expectation(outcome)])
 
@@ -65,7 +65,7 @@ class CheckReport:
         scenario = outcome.scenario
         return {
             "rule": _demand(scenario),
-            "sent": " and ".join(scenario.faults),
+            "sent": " and ".join(map(str, scenario.faults)),
             "peer": outcome.detail,
             "rerun": self.reproduction(outcome),
         }

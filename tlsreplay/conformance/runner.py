@@ -14,11 +14,12 @@ from tlsreplay.conformance.judge import Outcome, judge
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.demands import demand_of
 from tlsreplay.double.factory import DoubleFactory
-from tlsreplay.double.faults.breaking import faults_of
+from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.faults.table import parse_fault
 from tlsreplay.double.options import checked
 from tlsreplay.double.profile import make_profile
 from tlsreplay.double.reaction import read
-from tlsreplay.double.scenarios import VERSIONS, Scenario, Setup, scenarios
+from tlsreplay.double.scenarios import VERSIONS, Mark, Scenario, Setup, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
 from tlsreplay.errors import UsageError
 from tlsreplay.sides import Side, peer_of
@@ -73,14 +74,14 @@ class Runner:
     def run_one(self, scenario: Scenario) -> Outcome:
         if scenario.connections > 1 and not self.peer.can_resume:
             return Outcome(scenario, "skipped", "it needs {connections} or {session} in COMMAND")
-        if "must-if-required" in scenario.marks and self.peer.options.get("client_auth"):
-            scenario = scenario._replace(marks=scenario.marks | {"must"})
+        if Mark.MUST_IF_REQUIRED in scenario.marks and self.peer.options.get("client_auth"):
+            scenario = scenario._replace(marks=scenario.marks | {Mark.MUST})
         if reason := self._conflict(scenario):
             return Outcome(scenario, "skipped", reason)
         control = self.plain(scenario.setup.options.get("dtls" if self.peer.dtls else "tls"))
         if not control.failure:
             control = self._once(scenario.setup, scenario.connections)
-        elif "mandatory" in scenario.marks:
+        elif Mark.MANDATORY in scenario.marks:
             return Outcome(scenario, "skipped", control.failure or "", control)
         if outcome := ruled_out(scenario, control):
             return outcome
@@ -93,16 +94,19 @@ class Runner:
             or not read(attempt.timeline, demand_of(scenario)).is_unclear
         ):
             return judge(scenario, attempt)
-        last = f"@{connections}"
+
+        def in_last(spec: str) -> Fault:
+            return parse_fault(f"{spec}@{connections}", scenario.side)
+
         probes = Probes(
-            alone=lambda fault: self._once(setup, connections, [fault + last]),
-            after_faults=lambda fault: self._attempt(setup, connections, [*faults, fault + last]),
+            alone=lambda fault: self._once(setup, connections, [in_last(fault)]),
+            after_faults=lambda fault: self._attempt(setup, connections, [*faults, in_last(fault)]),
         )
         return judge_ending(scenario, attempt, control, probes)
 
     def plain(self, version: str | None) -> Attempt:
         """A connection that asks nothing of the peer but this version."""
-        return self._once(Setup(self.peer.speaking(version), []), 1)
+        return self._once(Setup(self.peer.speaking(version)), 1)
 
     def failed_start(self) -> Attempt | None:
         """If the peer completes a connection in no version, how it failed in the latest."""
@@ -119,13 +123,13 @@ class Runner:
             return str(error)
         return None
 
-    def _factory(self, setup: Setup, faults: Sequence[str]) -> DoubleFactory:
+    def _factory(self, setup: Setup, faults: Sequence[Fault]) -> DoubleFactory:
         side = peer_of(self.peer.side)
         options: dict[str, Any] = setup.options | self.peer.options
         profile = make_profile(side, checked(options))
-        return DoubleFactory(side, profile, None, faults_of(side, setup.faults, faults))
+        return DoubleFactory(side, profile, None, [*setup.faults, *faults])
 
-    def _once(self, setup: Setup, connections: int, faults: Sequence[str] = ()) -> Attempt:
+    def _once(self, setup: Setup, connections: int, faults: Sequence[Fault] = ()) -> Attempt:
         """An attempt that many scenarios share, such as a control."""
         key = repr((setup, connections, faults))
         with self._locks.setdefault(key, threading.Lock()):
@@ -134,7 +138,7 @@ class Runner:
             return self._shared[key]
 
     def _attempt(
-        self, setup: Setup, connections: int, faults: Sequence[str], is_legal: bool = False
+        self, setup: Setup, connections: int, faults: Sequence[Fault], is_legal: bool = False
     ) -> Attempt:
         """A crash or a timeout may be due to another scenario, so then it is run again, alone."""
 

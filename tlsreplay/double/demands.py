@@ -7,22 +7,18 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tlsreplay.analysis.verify import Analysis
-from tlsreplay.double.faults.breaking import PREFIX
+from tlsreplay.double.faults.breaking import PREFIX, is_break
+from tlsreplay.double.faults.content import Cert
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import numbered
 from tlsreplay.double.reaction import LEGAL, Demand, Progress
-from tlsreplay.double.scenarios import Scenario, scenarios
+from tlsreplay.double.scenarios import Mark, Scenario, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
 from tlsreplay.protocol.rules.catalogue import Level, Rule
 from tlsreplay.sides import Side
 
-# These change only how the bytes travel, so they are legal unless a rule says otherwise.
-_FRAMING = {"fragment", "split", "coalesce", "pad", "lose", "lose-flight", "duplicate", "reorder"}
-# What a peer does about these is its own policy.
-_NO_RIGHT_ANSWER = {"stall", "close", "reset", "alert", "no-close-notify", "cert:sha1"}
-# Our own rules cannot see these flaws: they take a CA, or the server's private key.
+# Our own rules cannot see these defects: they take a CA, or the server's private key.
 _UNSEEN = {"certificate-trusted", "certificate-dates", "certificate-name", "premaster-version"}
-_TRAILING = {"insert-after", "repeat"}
 
 
 class Requirement(NamedTuple):
@@ -33,9 +29,9 @@ class Requirement(NamedTuple):
 def demand_of(scenario: Scenario) -> Demand:
     if scenario.rule is None:
         return LEGAL
-    if "after-data" in scenario.marks:
+    if Mark.AFTER_DATA in scenario.marks:
         too_far = Progress.END
-    elif "late" in scenario.marks:
+    elif Mark.LATE in scenario.marks:
         too_far = Progress.DATA
     else:
         # A peer may find a flaw only as it builds its answer, but it checks a proof before that.
@@ -53,7 +49,7 @@ def requirement(
     specs = {numbered(fault.spec, "@")[0] for fault in tested}
     broken, is_dtls = _broken_by(side, played), played.conversation.first.is_dtls
     ours = [each for each in (dtls_scenarios() if is_dtls else scenarios()) if each.side == side]
-    ours = _in_version(ours, played, specs)
+    ours = _in_version(ours, played, tested)
     fitting = [each for each in ours if _has_faults(each, specs) and _applies(each, broken, specs)]
     alike = fitting or [each for each in ours if each.rule in broken]
 
@@ -61,19 +57,16 @@ def requirement(
         demand = max(map(demand_of, fitting), key=lambda each: each.too_far)
     else:
         # A client may look at a certificate only once the handshake is over.
-        is_late = any(
-            each.message == "Certificate" or _kind(each.spec) == "cert" for each in tested
-        )
+        is_late = any(each.subject == "Certificate" for each in tested)
         least = Progress.DATA if is_late else Progress.FLIGHT
         too_far = max([least, *(demand_of(each).too_far for each in alike if not _is_odd(each))])
-        demand = Demand(too_far, follows_message=_trails(list(specs)))
+        demand = Demand(too_far, follows_message=_trails(tested))
 
-    kinds = set(map(_kind, specs))
-    has_hook = any(spec.endswith("()") for spec in specs)
     was_faulty = recording and any(map(_is_serious, _broken_by(side, recording)))
-    if has_hook or was_faulty or (specs | kinds) & _NO_RIGHT_ANSWER:
+    if was_faulty or not all(each.has_right_answer or is_break(each.spec) for each in tested):
         return Requirement(None, demand)
-    if kinds <= _FRAMING and not fitting and not any(map(_is_serious, broken)):
+    is_harmless = all(each.is_harmless for each in tested)
+    if is_harmless and not fitting and not any(map(_is_serious, broken)):
         return Requirement("accepted", LEGAL)
     if fitting and all(each.must_complete for each in fitting):
         return Requirement("accepted", LEGAL)
@@ -85,17 +78,13 @@ def requirement(
     return Requirement(None, demand)
 
 
-def _kind(spec: str) -> str:
-    return spec.partition(":")[0]
-
-
-def _trails(specs: Sequence[str]) -> bool:
-    return all(_kind(spec) in _TRAILING for spec in specs)
+def _trails(faults: Sequence[Fault]) -> bool:
+    return all(fault.follows_message for fault in faults)
 
 
 def _is_odd(scenario: Scenario) -> bool:
     """Whether its refusal is late for a reason of its own, which its rule does not share."""
-    return "after-data" in scenario.marks
+    return Mark.AFTER_DATA in scenario.marks
 
 
 def _is_serious(rule: Rule) -> bool:
@@ -111,17 +100,17 @@ def _broken_by(side: Side, analysis: Analysis) -> set[Rule]:
     }
 
 
-def _in_version(known: list[Scenario], played: Analysis, specs: set[str]) -> list[Scenario]:
+def _in_version(known: list[Scenario], played: Analysis, tested: list[Fault]) -> list[Scenario]:
     """Those of the version that was negotiated. What is wrong in a certificate is so in all."""
     version = played.report.version
-    if not version or all(_kind(spec) == "cert" for spec in specs):
+    if not version or all(isinstance(each, Cert) for each in tested):
         return known
     options = ((each, each.setup.options) for each in known)
     return [each for each, given in options if given.get("tls", given.get("dtls")) == version[-3:]]
 
 
 def _has_faults(scenario: Scenario, specs: set[str]) -> bool:
-    own = {numbered(spec, "@")[0] for spec in scenario.faults}
+    own = {numbered(fault.spec, "@")[0] for fault in scenario.faults}
     return specs in (own, {f"{PREFIX}{scenario.rule_id}"})
 
 
@@ -131,5 +120,5 @@ def _applies(scenario: Scenario, broken: set[Rule], specs: set[str]) -> bool:
         return not any(map(_is_serious, broken))
     if scenario.rule in broken or scenario.rule.id in _UNSEEN:
         return True
-    has_its_setup = "unanswerable" in scenario.marks or specs == {f"{PREFIX}{scenario.rule_id}"}
+    has_its_setup = Mark.UNANSWERABLE in scenario.marks or specs == {f"{PREFIX}{scenario.rule_id}"}
     return has_its_setup and not (scenario.needs or scenario.lacks)

@@ -1,6 +1,5 @@
 """`break:RULE`, which stands for the faults and options of one of that rule's scenarios."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +7,7 @@ from tlsreplay.analysis.policy import rule_named
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import numbered, parse_fault
 from tlsreplay.double.options import Hook, flag
-from tlsreplay.double.scenarios import Scenario, scenarios
+from tlsreplay.double.scenarios import Mark, Scenario, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
 from tlsreplay.errors import UsageError
 from tlsreplay.sides import Side, peer_of
@@ -32,7 +31,7 @@ def scenarios_of(spec: str, side: Side | None, options: dict[str, Any]) -> list[
         scenario
         for scenario in known
         if scenario.rule == rule
-        and "unanswerable" not in scenario.marks
+        and Mark.UNANSWERABLE not in scenario.marks
         and side in (None, scenario.side)
         and all(options.get(name, value) == value for name, value in scenario.setup.options.items())
     ]
@@ -61,15 +60,8 @@ def scenario_for(
     raise UsageError(f"fault {spec}: {reason}")
 
 
-def faults_of(side: Side, setup: Iterable[str], tested: Iterable[str]) -> list[Fault]:
-    """Those that only prepare for a scenario, and those that are under test."""
-    faults = [replace(parse_fault(spec, side), is_setup=True) for spec in setup]
-    return faults + [parse_fault(spec, side) for spec in tested]
-
-
 def _under_one_name(scenario: Scenario, spec: str) -> list[Fault]:
-    nth = numbered(spec, "@")[1]
-    faults = faults_of(scenario.side, scenario.setup.faults, scenario.faults)
+    nth, faults = numbered(spec, "@")[1], scenario.setup.faults + scenario.faults
     return [replace(each, spec=spec, nth_connection=nth or each.nth_connection) for each in faults]
 
 

@@ -1,10 +1,13 @@
 """Faults that change what a message says, each in one particular way."""
 
+from dataclasses import replace
+
 from tlsreplay.double.faults.fault import Edit, Fault, Rank, flipped
 from tlsreplay.double.faults.fields import if_encodable
 from tlsreplay.double.negotiate.values import NewValues
 from tlsreplay.double.options import Hook
 from tlsreplay.endpoint.outgoing import Outgoing
+from tlsreplay.endpoint.script import kind_of
 from tlsreplay.errors import UsageError
 from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
 from tlsreplay.protocol.rules.server_hello import downgrade_sentinel
@@ -101,7 +104,7 @@ class NoNeedlessCookie(Edit):
 class DowngradeSentinel(Edit):
     """Admit that we could have gone higher (RFC 8446 §4.1.3, RFC 7507 §4)."""
 
-    syntax = "downgrade-sentinel"
+    syntax, usual_subject = "downgrade-sentinel", "Hello"
     unapplied = "no hello for TLS 1.2 or older was sent"
 
     def edit(self, out: Outgoing, message: m.Message) -> m.Message:
@@ -118,9 +121,13 @@ class DowngradeSentinel(Edit):
 class Cert(Fault):
     """The certificate is minted with its defect, so this only reports that it was sent."""
 
-    syntax = "cert:KIND"
+    syntax, usual_subject = "cert:KIND", "Certificate"
     unapplied = "no certificate was sent"
     defect: str
+
+    @property
+    def has_right_answer(self) -> bool:
+        return self.defect != "sha1"
 
     @property
     def excludes(self) -> object:
@@ -129,9 +136,19 @@ class Cert(Fault):
     def counts_as_applied(self, out: Outgoing) -> bool:
         if self.defect in ("wrong-curve", "wrong-key-type") and out.conversation.handshake.is_tls13:
             return False  # only an older suite or request asks for a type of key
-        sent = out.after_signing(out.before_signing())
-        has_one = isinstance(sent, m.Certificate) and bool(sent.certificate_list)
-        return has_one or isinstance(sent, m.CompressedCertificate)
+        if kind_of(out.message) is not m.Certificate:
+            return False
+        other = replace(out, message=self.uncompressed(out.message, _with_other_leaf))
+        sent, otherwise = (o.encode(o.after_signing(o.before_signing())) for o in (out, other))
+        return sent != otherwise  # or else another fault has left nothing of it
+
+
+def _with_other_leaf(message: m.Message) -> m.Message:
+    match message:
+        case m.Certificate(certificate_list=[leaf, *rest]):
+            leaf = leaf.replace(cert_data=leaf.cert_data[::-1])
+            return message.replace(certificate_list=(leaf, *rest))
+    return message
 
 
 class Corrupt(Fault):
@@ -160,7 +177,7 @@ def _with_wrong_proof(message: m.Message) -> m.Message:
 
 
 class PremasterVersion(Edit):
-    syntax = "premaster-version:VERSION"
+    syntax, usual_subject = "premaster-version:VERSION", "ClientKeyExchange"
     unapplied = "no RSA premaster secret was sent"
     rank = Rank.FIRST
     version: int
@@ -175,7 +192,7 @@ class PremasterVersion(Edit):
 
 
 class Compress(Fault):
-    syntax = "compress:ALGORITHM"
+    syntax, usual_subject = "compress:ALGORITHM", "Certificate"
     unapplied = "no TLS 1.3 certificate was sent"
     rank = Rank.FIRST
     algorithm: int
@@ -190,6 +207,7 @@ class CallHook(Edit):
     """A function of the user's, which is called once for each message."""
 
     unapplied = "it changed no message"
+    has_right_answer = False
     rank = Rank.LAST
     hook: Hook
 

@@ -9,6 +9,7 @@ from tlsreplay.wire.registry import CHANGE_CIPHER_SPEC, HANDSHAKE
 
 
 class OfTheNetwork(Fault):
+    is_harmless = True
     transports = ONLY_DTLS
 
     def arriving(self, flight: list[bytes], own: list[bytes]) -> list[bytes]:

@@ -38,6 +38,9 @@ class Fault(_Fields):
     unapplied: ClassVar[str] = "no {} was due"  # why it may never apply; {} stands for MESSAGE
     transports: ClassVar[frozenset[str]] = ANY_TRANSPORT
     rank: ClassVar[Rank] = Rank.USUAL
+    usual_subject: ClassVar[str] = "Records"  # what it changes, if it names no message
+    is_harmless: ClassVar[bool] = False  # it changes only how bytes travel, which is mostly legal
+    follows_message: ClassVar[bool] = False  # what is wrong comes after its message
 
     _: KW_ONLY
     spec: str  # as it was given, which may be `break:RULE`
@@ -61,6 +64,15 @@ class Fault(_Fields):
     @classmethod
     def kind(cls) -> str:
         return cls.syntax.partition(":")[0]
+
+    @property
+    def subject(self) -> str:
+        return self.message or self.usual_subject
+
+    @property
+    def has_right_answer(self) -> bool:
+        """False if what a peer does about it is the peer's own policy."""
+        return True
 
     @property
     def excludes(self) -> object:

@@ -23,6 +23,7 @@ def in_fragments(message: Sealable, size: int) -> Sealable:
 class Split(Framing):
     syntax = "split:MESSAGE:BYTES"
     unapplied = "no {} longer than that was sent"
+    is_harmless = True
     size: int
 
     def framing(self, out: Outgoing, message: Sealable) -> Sealable:
@@ -49,6 +50,7 @@ class OneRecord(Framing):
 class Coalesce(Framing):
     syntax = "coalesce:MESSAGE"
     unapplied = "no {} was sent that could share a record with the next message"
+    is_harmless = True
 
     def framing(self, out: Outgoing, message: Sealable) -> Sealable:
         return message._replace(shares_record=True)
@@ -158,6 +160,7 @@ def _mac(block: Block, sequence: int, plain: Plaintext) -> bytes:
 class Pad(Sealing):
     syntax = "pad:MESSAGE:BYTES"
     unapplied = "no {} was sent in TLS 1.3, or with CBC and room for another block"
+    is_harmless = True
     size: int
 
     def suits(self, keys: TrafficKeys) -> bool:

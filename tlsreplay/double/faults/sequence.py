@@ -30,26 +30,31 @@ class Drop(Delivery):
 
 class Repeat(Delivery):
     syntax, sets = "repeat:MESSAGE", {"copies": 2}
+    follows_message = True
 
 
 class Delay(Delivery):
     syntax, sets = "delay:MESSAGE", {"delayed": True}
 
 
-class Stall(Delivery):
+class Stop(Delivery):
+    has_right_answer = False
+
+
+class Stall(Stop):
     syntax, sets = "stall:MESSAGE", {"copies": 0, "stop_state": "waiting"}
 
 
-class Close(Delivery):
+class Close(Stop):
     syntax, sets = "close:MESSAGE", {"copies": 0, "stop_state": "closing"}
 
 
-class Reset(Delivery):
+class Reset(Stop):
     syntax, sets = "reset:MESSAGE", {"copies": 0, "stop_state": "reset"}
     transports = ONLY_TLS
 
 
-class AlertInstead(Delivery):
+class AlertInstead(Stop):
     syntax, sets = "alert:MESSAGE:DESCRIPTION", {"stop_state": "closing"}
     rank = Rank.LAST
     description: int
@@ -62,6 +67,7 @@ class AlertInstead(Delivery):
 class NoCloseNotify(Fault):
     syntax = "no-close-notify"
     unapplied = "the handshake did not get that far"
+    has_right_answer = False
     transports = WITH_RECORDS
 
     def order(self, out: Outgoing, order: Order) -> Order:
@@ -105,6 +111,7 @@ class Insert(Fault):
 
 class InsertAfter(Insert):
     syntax, place = "insert-after:MESSAGE:WHAT", "after"
+    follows_message = True
 
 
 class Interleave(Insert):
