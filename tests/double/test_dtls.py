@@ -125,13 +125,13 @@ def tls_faults():
 )
 def test_any_fault_of_tls_is_sent_or_refused_by_name(case):
     scenario, version, options = case
-    theirs = {name: value for name, value in scenario.peer_setup.options.items() if name != "tls"}
-    theirs["faults"] = list(map(str, scenario.peer_setup.faults))
+    theirs = {**scenario.peer_setup.options, "faults": list(map(str, scenario.peer_setup.faults))}
+    theirs["dtls"], options = theirs.pop("tls", "any"), options | {"dtls": version}
     setup, tested = (list(map(str, faults)) for faults in (scenario.setup.faults, scenario.faults))
 
     def play(faults):
         sides = {"client": theirs, "server": theirs, scenario.side: options | {"faults": faults}}
-        client, server = (make_factory(s, None, dtls=version, seed="a", **sides[s]) for s in sides)
+        client, server = (make_factory(s, None, seed="a", **sides[s]) for s in sides)
         if client.resumes:
             converse(client.connection(faults=False), server.connection(faults=False))
         return converse(client.connection(), server.connection())[scenario.side == "server"]
