@@ -6,9 +6,9 @@ import pytest
 
 from tests.support import TRANSCRIPTS, call, sampled
 from tlsreplay import UsageError
+from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import make_factory
 from tlsreplay.double.faults.fault import KINDS
-from tlsreplay.live.recording import converse_in_memory
 
 CBC = {"cipher": "ECDHE-ECDSA-AES128-SHA"}
 SETUPS = [
@@ -68,7 +68,7 @@ def played(side, faults, options):
         make_factory(each, None, faults=faults if each == side else [], **options)
         for each in ("client", "server")
     )
-    return converse_in_memory(client.connection(), server.connection())[side == "server"]
+    return converse(client.connection(), server.connection())[side == "server"]
 
 
 def wire(result):

@@ -275,16 +275,16 @@ def skip_check(monkeypatch, check):
 
 
 @everywhere
-@pytest.mark.parametrize("spoilt", ["signature", "Finished"])
+@pytest.mark.parametrize("corrupted", ["signature", "Finished"])
 @pytest.mark.parametrize("skipped", ["signature", "Finished"])
 def test_only_the_check_under_test_catches_corrupt(
-    monkeypatch, spoilt, skipped, side, version, source
+    monkeypatch, corrupted, skipped, side, version, source
 ):
     signed = "ServerKeyExchange" if (side, version) == ("server", "1.2") else "CertificateVerify"
-    fault = f"corrupt:{signed if spoilt == 'signature' else 'Finished'}"
+    fault = f"corrupt:{signed if corrupted == 'signature' else 'Finished'}"
     skip_check(monkeypatch, skipped)
     meeting = meet("tlslite", side, [fault], **options_for(side, version, source))
-    assert meeting.succeeded == (spoilt == skipped), meeting
+    assert meeting.succeeded == (corrupted == skipped), meeting
     assert meeting.result.report.status == "failed"
 
 

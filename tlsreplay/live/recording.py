@@ -44,7 +44,7 @@ def share_settings(given: dict[str, Any]) -> dict[Side, dict[str, Any]]:
             )
             side, peer = scenario.side, peer_of(scenario.side)
             needed[peer] |= scenario.peer_setup.options
-            faults[peer] += scenario.peer_setup.faults
+            faults[peer] += map(str, scenario.peer_setup.faults)
         faults[side or only_sender(spec.partition(":")[2]) or SERVER].append(spec)
     has_certificate = given["client_auth"] or "post-handshake-auth" in given["then"]
     has_certificate = has_certificate or bool(given["client_ca"])
