@@ -114,7 +114,8 @@ def tls_faults():
     for scenario in scenarios():
         options = dict(scenario.setup.options)
         version = {"1.2": "1.2", "1.3": "1.3"}.get(options.pop("tls", None))
-        if version and "ech" not in scenario.name + str(options):
+        changes_bytes = scenario.faults[0].kind() != "watch"
+        if version and changes_bytes and "ech" not in scenario.name + str(options):
             yield scenario, version, options
 
 

@@ -48,8 +48,9 @@ WORDS = {
     "VERSION": "TLSv1.2 TLSv1.0",
     "WHAT": "ChangeCipherSpec Finished 2xuser_canceled record-22 raw= Alert ApplicationData=01",
 }
-# The manual says that these count as applied even where there was nothing to leave out.
+# The manual says that these count as applied even where they change nothing.
 ENSURING = {"mac-then-encrypt", "no-change-cipher-spec", "no-close-notify", "no-needless-cookie"}
+ENSURING |= {"watch"}
 
 
 def random_fault(rng, message):

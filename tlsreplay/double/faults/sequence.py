@@ -92,6 +92,16 @@ class NoChangeCipherSpec(Fault):
         return isinstance(out.message, m.ClientHello | m.ServerHello)
 
 
+class Watch(Fault):
+    """Changes nothing. The peer's reaction is read from this message on."""
+
+    syntax = "watch:MESSAGE"
+    is_harmless = True
+
+    def counts_as_applied(self, out: Outgoing) -> bool:
+        return True
+
+
 class Insert(Fault):
     syntax = "insert:MESSAGE:WHAT"
     place: ClassVar[str] = "before"  # a field of Order
