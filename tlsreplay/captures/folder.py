@@ -1,7 +1,6 @@
 """The folder that an import writes to. Nothing that is there already is lost."""
 
 import os
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
@@ -22,8 +21,6 @@ from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.sides import Side
 
 KeyLog = tuple[KeyLogEntry, ...]
-
-_LARGE = 1 << 20
 
 
 class Folder:
@@ -59,10 +56,10 @@ class Folder:
         """A new one, for a file that goes when the import ends."""
         return f"{self._drafts.name}{os.sep}{next(self._numbers)}"
 
-    def draft(self, flows: Sequence[tuple[Side, bytes]], size: int) -> str:
+    def draft(self, flows: Sequence[tuple[Side, bytes]]) -> str:
         """Start to write a transcript to a hidden place. See `start_publishing`."""
         path = self.hidden_path()
-        self.writers.add(partial(_write_draft, flows, path), size)
+        self.writers.add(partial(_write_draft, flows, path), sum(len(data) for _, data in flows))
         return path
 
     def start_publishing(self) -> None:
@@ -97,12 +94,7 @@ def _write_draft(flows: Sequence[tuple[Side, bytes]], path: str) -> None:
     """A new file replaces nothing, and can be made again, so it need not wait for the disk."""
     try:
         with open(path, "xb", buffering=64 * 1024) as file:
-            size = sum(map(file.write, hexdump.write(Flow(*flow) for flow in flows)))
-            # But gigabytes that nobody reads would crowd out the cache.
-            if sys.platform == "linux" and size > _LARGE // 4:
-                file.flush()
-                os.fdatasync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            file.writelines(hexdump.write(Flow(*flow) for flow in flows))
     except OSError as error:
         raise blamed_on_folder(error, path) from None
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from tlsreplay import limits
 from tlsreplay.analysis.verify import analyse
 from tlsreplay.captures.folder import Folder
 from tlsreplay.captures.naming import file_stem, log_stem
@@ -20,8 +19,6 @@ from tlsreplay.formats.store import TOO_LARGE, load, within_limits
 from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.keyring.keyring import Keyring, Source
 from tlsreplay.keyring.sources import KeyLog, Sessions
-
-_FAR_WITHIN = 200  # so small a fraction of the limits of a file needs no exact count
 
 
 class Draft(NamedTuple):
@@ -60,9 +57,7 @@ class Importer:
 
     def keep(self, number: int, found: Found) -> None:
         """Take a connection from the search."""
-        size = sum(len(data) for _, data in found.flows)
-        if size * _FAR_WITHIN > limits.FILE_BYTES or len(found.flows) * _FAR_WITHIN > limits.FLOWS:
-            found = _within_limits(number, found)
+        found = _within_limits(number, found)
         if found.ends:
             stem = file_stem(found.server_name, *found.ends, found.is_damaged)
         else:
@@ -73,7 +68,7 @@ class Importer:
         if found.remarks:
             self._remarks[number] = found.remarks
         if found.flows:
-            path = self._folder.draft(found.flows, size)
+            path = self._folder.draft(found.flows)
             sample = self._samples.add(found.sample) if found.sample else None
             light = found._replace(flows=[], sample=None)
             self._drafts.append(Draft(number, path, stem, light, len(found.flows), sample))

@@ -3,26 +3,25 @@
 import json
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import click
 
 from tlsreplay.addresses import format_address
+from tlsreplay.double.expectation import UNTESTED, Expectation
+from tlsreplay.double.factory import DoubleFactory
+from tlsreplay.double.result import Result
 from tlsreplay.errors import Error, FormatError, UsageError
+from tlsreplay.formats.store import dump, write_atomically
+from tlsreplay.live.peerfiles import ca_pem
+from tlsreplay.pki.certificates import authority
+from tlsreplay.pki.revocation import crl_pem
+from tlsreplay.report import results
 from tlsreplay.report.terminal import safe
 from tlsreplay.sides import CLIENT
 
-if TYPE_CHECKING:
-    from tlsreplay.double.expectation import Expectation
-    from tlsreplay.double.factory import DoubleFactory
-    from tlsreplay.double.result import Result
-
 
 def write_ca(factory: "DoubleFactory", ca_out: str | None, crl_out: str | None) -> None:
-    from tlsreplay.formats.store import write_atomically
-    from tlsreplay.live.peerfiles import ca_pem
-    from tlsreplay.pki.certificates import authority
-    from tlsreplay.pki.revocation import crl_pem
 
     if ca_out:
         write_atomically(ca_out, [ca_pem(factory).encode()])
@@ -89,13 +88,11 @@ class Reporter:
     """How `serve` and `connect` tell of each connection, by their --expect and --json."""
 
     def __init__(self, expect: str | None, as_json: bool) -> None:
-        from tlsreplay.double.expectation import Expectation
 
         self.expectation = None if expect is None else Expectation.parse(expect)
         self.as_json = as_json
 
     def expectation_for(self, result: "Result") -> "Expectation | None":
-        from tlsreplay.double.expectation import Expectation
 
         return self.expectation or Expectation.by_default(result)
 
@@ -106,7 +103,6 @@ class Reporter:
             announce(address)
 
     def no_connection(self, name: str, reason: str) -> ConnectionReport:
-        from tlsreplay.double.expectation import UNTESTED
 
         fields = {"connection": name, "ok": False, "problem": reason, "reaction": "untested"}
         text = json.dumps(fields) if self.as_json else safe(f"{name}: untested: {reason}")
@@ -121,8 +117,6 @@ class Reporter:
     def saved(
         self, name: str, result: "Result", record: str | None, interrupted: bool = False
     ) -> ConnectionReport:
-        from tlsreplay.formats.store import dump
-        from tlsreplay.report import results
 
         expectation = self.expectation_for(result)
         code = expectation.exit_code(result) if expectation else int(not result.ok)

@@ -18,6 +18,7 @@ from tlsreplay.live import running, sockets
 from tlsreplay.live.channel import READ_BYTES, Channel, Interest
 from tlsreplay.shim.call import IDLE_SECONDS, Call
 from tlsreplay.shim.flags import Flags
+from tlsreplay.shim.trust import VerifyOptions
 from tlsreplay.sides import CLIENT, SERVER
 from tlsreplay.transport.events import Event
 from tlsreplay.wire import messages as m
@@ -59,8 +60,6 @@ class Console:
         flags = self.flags
         if not flags.keys() & {"-CAfile", "-verifyCAfile", "-attime", "-verify_return_error"}:
             return None
-        from tlsreplay.shim.trust import VerifyOptions  # slow to import
-
         files = [flags.files[flags[name]] for name in ("-CAfile", "-verifyCAfile") if name in flags]
         depth = int(flags.get("-Verify", flags.get("-verify", 100)))
         trust = VerifyOptions(files, int(flags["-attime"]) if "-attime" in flags else None, depth)

@@ -4,18 +4,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from io import BufferedReader, FileIO, StringIO
-from typing import TYPE_CHECKING, TypeVar
+from ipaddress import ip_address
+from typing import TypeVar
 
 import click
 
+from tlsreplay.captures.folder import Folder
+from tlsreplay.captures.importing import Importer
+from tlsreplay.captures.search import Search
+from tlsreplay.captures.secrets import KeyLogIndex
+from tlsreplay.captures.selection import Selection
 from tlsreplay.cli import signals
+from tlsreplay.cli.given_secrets import given_secrets
 from tlsreplay.cli.options import Reading, reading_options
-
-if TYPE_CHECKING:
-    from tlsreplay.captures.importing import Importer
-    from tlsreplay.captures.search import Search
-    from tlsreplay.captures.secrets import KeyLogIndex
-    from tlsreplay.captures.selection import Selection
+from tlsreplay.formats.capture import magic
+from tlsreplay.report import captures
 
 T = TypeVar("T")
 
@@ -25,7 +28,6 @@ _RECORDS_TO_A_STEP = 4096  # of the progress bar
 def _parse_hosts(
     context: click.Context, option: object, values: tuple[str, ...]
 ) -> frozenset[bytes]:
-    from ipaddress import ip_address
 
     try:
         return frozenset(ip_address(value.strip("[]")).packed for value in values)
@@ -77,11 +79,6 @@ def command(
       tlsreplay import broken.pcap --keylog sslkeys.log --sni example.com -o flows
       tlsreplay import bug.log -o flows
     """
-    from tlsreplay.captures.folder import Folder
-    from tlsreplay.captures.importing import Importer
-    from tlsreplay.captures.selection import Selection
-    from tlsreplay.cli.given_secrets import given_secrets
-    from tlsreplay.report import captures
 
     signals.interrupt_on_sigterm()
     secrets, keyring = given_secrets(reading)
@@ -117,18 +114,17 @@ def command(
 def _search(
     file: BufferedReader, selection: "Selection", secrets: "KeyLogIndex", importer: "Importer"
 ) -> "Search":
-    from tlsreplay.formats.capture import magic
 
     path = importer.source
     if magic.may_be_capture(file):
-        from tlsreplay.captures.scan import Scan
+        from tlsreplay.captures.scan import Scan  # these two load scapy
         from tlsreplay.formats.capture.files import read_capture
 
         scan = Scan(selection, secrets, importer.keep)
         scan.read(_with_progress(read_capture(file, path), file))
         return scan
 
-    from tlsreplay.captures.logs.text import search_text
+    from tlsreplay.captures.logs.text import search_text  # slow to import
 
     return search_text(magic.read_other(file, path), path, selection, secrets, importer.keep)
 

@@ -4,22 +4,23 @@ import sys
 import threading
 import time
 from base64 import b64encode
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import count, filterfalse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from tlsreplay.addresses import parse_address
 from tlsreplay.cli import liveoptions, playing, signals
 from tlsreplay.cli.options import Reading, reading_options
+from tlsreplay.double.expectation import UNTESTED
+from tlsreplay.double.factory import DoubleFactory, make_server_factory
 from tlsreplay.errors import Error
-
-if TYPE_CHECKING:
-    from tlsreplay.double.factory import DoubleFactory
-    from tlsreplay.live.background import ResultOrError
-    from tlsreplay.live.channel import Listener
-
+from tlsreplay.formats.store import write_atomically
+from tlsreplay.live import running, sockets
+from tlsreplay.live.background import Background, ResultOrError
+from tlsreplay.live.channel import Listener
 
 _PRINTING_SECONDS = 3  # how long reports may wait for a reader, once we are told to stop
 
@@ -65,9 +66,6 @@ def command(
       tlsreplay serve flow.txt --listen 8443 --ca-out ca.pem
       tlsreplay serve --listen 8443 --ca-out ca.pem --forward 127.0.0.1:8000
     """
-    from tlsreplay.double.factory import make_server_factory
-    from tlsreplay.formats.store import write_atomically
-    from tlsreplay.live import sockets
 
     signals.interrupt_on_sigterm()
     reporter = playing.Reporter(expect, as_json)
@@ -101,7 +99,6 @@ def _once(
     record: str | None,
     reporter: playing.Reporter,
 ) -> int:
-    from tlsreplay.live import running, sockets
 
     reporter.announce(listener.address)
     try:
@@ -124,10 +121,6 @@ def _many(
     once: bool,
 ) -> int:
     """Serves and saves on other threads, so output that nobody reads blocks only printing."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    from tlsreplay.double.expectation import UNTESTED
-    from tlsreplay.live.background import Background
 
     reports: queue.SimpleQueue[Future[playing.ConnectionReport] | None] = queue.SimpleQueue()
     numbers, saver = count(1), ThreadPoolExecutor(1)

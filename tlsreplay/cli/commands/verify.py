@@ -3,6 +3,7 @@ import os
 import click
 
 from tlsreplay.cli.options import Reading, exit_code, reading_options
+from tlsreplay.formats.store import write_output
 
 
 @click.command("verify")
@@ -47,7 +48,7 @@ def command(
     """
     from tlsreplay.analysis.batch import Batch
     from tlsreplay.analysis.policy import make_policy
-    from tlsreplay.report import verdicts
+    from tlsreplay.report import ci, jsonlines, verdicts
 
     if junit:
         reading.check_output("--junit", junit)
@@ -57,8 +58,6 @@ def command(
         report for report in reports if require_completed and verdicts.did_not_complete(report)
     ]
     if as_json:
-        from tlsreplay.report import jsonlines
-
         lines = list(map(jsonlines.verdict, reports))
     else:
         lines = [verdicts.text(report, verbose or len(reports) == 1) for report in reports]
@@ -67,14 +66,8 @@ def command(
     for report in unmet:
         click.echo(verdicts.unmet_line(report), err=True)
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        from tlsreplay.report.ci import annotations
-
-        for line in annotations(reports, require_completed):
+        for line in ci.annotations(reports, require_completed):
             click.echo(line, err=as_json or junit == "-")
     if junit:
-        from tlsreplay.formats.store import write_output
-        from tlsreplay.report.ci import junit_report
-
-        xml = junit_report(reports, allow_partial, require_completed)
-        write_output(junit, [xml])
+        write_output(junit, [ci.junit_report(reports, allow_partial, require_completed)])
     return 1 if unmet else exit_code((report.status for report in reports), allow_partial)
