@@ -10,6 +10,7 @@ import tlsreplay
 from tests.support import COMMAND, call, program
 from tests.support.forger import C, S
 from tests.support.identities import server_pem
+from tests.support.programs import finished, started
 from tests.support.quic_forger import Quic
 from tlsreplay.errors import Error
 from tlsreplay.formats.keylog import format_keylog
@@ -129,3 +130,26 @@ def test_ngtcp2_with_a_retry_a_key_update_and_a_migration(peers, tmp_path):
         "verified, completed",
     ):
         assert part in shown
+
+
+PAUSING_CLIENT = """
+import socket, sys, time
+for hello in sys.argv[1:]:
+    client = socket.socket(type=socket.SOCK_DGRAM)
+    client.sendto(bytes.fromhex(hello), ("127.0.0.1", {port}))
+    client.recv(0xFFFF)
+    time.sleep(1.5)
+"""
+
+
+@pytest.mark.thorough
+def test_a_command_may_go_on_connecting_for_longer_than_the_timeout(peers, tmp_path):
+    first, second = Quic().connect().flows[:2]
+    client = "{python}", "-S", "-c", PAUSING_CLIENT, *[first[1].hex()] * 4
+    server = "{}:{}".format(*peers[S].getsockname())
+    words = f"record flow.txt --udp --timeout 4 --connect {server} --".split()
+    with started(*COMMAND, *words, *client, cwd=tmp_path) as relay:
+        for _ in range(4):
+            peers[S].sendto(second[1], peers[S].recvfrom(0xFFFF)[1])
+        output = finished(relay)[1]
+    assert "did not exit" not in output and (tmp_path / "flow.txt").exists()
