@@ -1,7 +1,7 @@
 """The verdict on one transcript."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -64,9 +64,9 @@ class Analysis(NamedTuple):
         """This connection's secrets, recovered ones too, but none that its records contradict."""
         return self.conversation.keylog(contradicted=False)
 
-    def require_tls(self, action: str) -> None:
-        """Raises UsageError if its transport is one that we can only read."""
-        if (name := self.conversation.first.transport.name) != "tls":
+    def require_transport(self, names: Container[str], action: str) -> None:
+        """Raises UsageError unless its transport is one of these."""
+        if (name := self.conversation.first.transport.name) not in names:
             path = self.transcript.path or "the transcript"
             raise UsageError(f"{path} is {name.upper()}, which tlsreplay cannot {action}")
 

@@ -23,15 +23,16 @@ Conflicts = Iterator[tuple[tuple[str, ...], str]]
 _ONLY_FOR_A_SERVER = {"client_ca", "forward", "handler", "staple"}
 _ONLY_FOR_A_STREAM = {"tls", "prelude", "forward", "ech", "ech_config", "ech_grease"}
 _ONLY_FOR_DTLS = {"srtp", "connection_id"}
-_MTUS = range(128, 65_001)
+MTUS = range(128, 65_001)
 _CERTIFICATE = ("--cert", "--cert-type", "--san", "--staple")
 _CLIENT_AUTH = ("--client-auth", "--client-ca")
-_HELLO = ("--tls", "--cipher", "--group", "--sigalg", "--alpn")
+_VERSION = ("--tls", "--dtls")
+_HELLO = (*_VERSION, "--srtp", "--connection-id", "--cipher", "--group", "--sigalg", "--alpn")
 
 
 def check_options(side: Side, profile: Profile, script: RecordedSteps | None, mints: bool) -> None:
     """Raises UsageError. `mints` says that a fault needs a certificate of our own making."""
-    _check_transport(profile, script)
+    _check_transport(profile)
     given = set(profile.given)
     if profile.exact:
         if not script:
@@ -59,23 +60,21 @@ def check_options(side: Side, profile: Profile, script: RecordedSteps | None, mi
         _check_recording(side, profile, script)
 
 
-def _check_transport(profile: Profile, script: RecordedSteps | None) -> None:
+def _check_transport(profile: Profile) -> None:
     transport = profile.transport
     if "mtu" in profile.given and not transport.has_datagrams:
         raise UsageError("--mtu is the size of a datagram, so it needs --dtls")
     if transport is not DTLS and (given := _ONLY_FOR_DTLS.intersection(profile.given)):
         raise UsageError(f"{flag(min(given))} is an extension of DTLS, so it needs --dtls")
-    if profile.mtu not in _MTUS:
-        raise UsageError(f"--mtu is from {_MTUS[0]} to {_MTUS[-1]} bytes, not {profile.mtu}")
-    if transport.has_datagrams and script:
-        raise UsageError(f"--{transport.name} is for a built-in side, so it takes no FILE")
+    if profile.mtu not in MTUS:
+        raise UsageError(f"--mtu is from {MTUS[0]} to {MTUS[-1]} bytes, not {profile.mtu}")
     if transport.has_datagrams and (given := _ONLY_FOR_A_STREAM.intersection(profile.given)):
         raise UsageError(f"{flag(min(given))} is not offered for {transport.name.upper()}")
 
 
 def _check_recording(side: Side, profile: Profile, script: RecordedSteps) -> None:
     path = script.analysis.transcript.path or "the transcript"
-    own = (entry for entry in script.analysis.report.messages if entry.sender == side)
+    own = (entry for entry in script.entries if entry.sender == side)
     if not any(step.sender == CLIENT for step in script.steps):
         raise UsageError(f"{path} holds no TLS handshake; --exact plays its bytes")
     if cut := next((entry for entry in own if entry.is_cut and not entry.after_handshake), None):
@@ -113,15 +112,16 @@ def _unsupported(script: RecordedSteps) -> str | None:
 
 def _conflicts(side: Side, profile: Profile, script: RecordedSteps) -> Conflicts:
     h = script.handshake
-    if side == CLIENT or not h.is_tls13 or h.retry:
+    may_add_retry = h.is_tls13 or h.transport.has_datagrams
+    if side == CLIENT or not may_add_retry or h.retry or h.get(SERVER, m.HelloVerifyRequest):
         yield ("--retry",), "decides whether there is a HelloRetryRequest"
     yield ("--then", "--early-data"), "says what is sent, and when"
     if script.is_whole:
         yield ("--send",), "has its own data (see --data)"
     if not script.offers_session:
         yield ("--resume",), "does not resume a session"
-    if h.version and profile.version != h.version:
-        yield ("--tls",), f"is {VERSIONS.name(h.version)}"
+    if h.version and profile.version not in (None, h.version):
+        yield _VERSION, f"is {VERSIONS.name(h.version)}"
     if h.suite and h.suite not in profile.suites:
         yield ("--cipher",), f"uses {h.suite.name}"
     if side == CLIENT:
@@ -137,8 +137,8 @@ def _client_conflicts(profile: Profile, script: RecordedSteps) -> Conflicts:
     if not isinstance(hello, m.ClientHello):
         yield (*_HELLO, "--sni"), "does not open with a ClientHello that can be changed"
         return
-    if profile.version not in hello.versions:
-        yield ("--tls",), f"offers only {VERSIONS.listed(hello.versions)}"
+    if profile.version and profile.version not in hello.versions:
+        yield _VERSION, f"offers only {VERSIONS.listed(hello.versions)}"
     for suite in profile.suites:
         if suite.code not in hello.cipher_suites:
             yield ("--cipher",), f"does not offer {suite.name}"

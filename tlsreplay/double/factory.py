@@ -10,7 +10,7 @@ from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.trust import Trust
 from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
 from tlsreplay.arguments import listed
-from tlsreplay.double.checks import check_options
+from tlsreplay.double.checks import MTUS, check_options
 from tlsreplay.double.connection import DoubleConnection
 from tlsreplay.double.ech import with_ech
 from tlsreplay.double.exact import ExactConnection
@@ -23,8 +23,14 @@ from tlsreplay.double.negotiate.client import ClientNegotiator
 from tlsreplay.double.negotiate.credentials import Credentials, minted
 from tlsreplay.double.negotiate.server import ServerNegotiator
 from tlsreplay.double.negotiate.values import NewValues
-from tlsreplay.double.options import checked
-from tlsreplay.double.profile import VERSION_OPTIONS, Profile, certifiable, make_profile
+from tlsreplay.double.options import checked, flag
+from tlsreplay.double.profile import (
+    DTLS_OPTIONS,
+    VERSION_OPTIONS,
+    Profile,
+    certifiable,
+    make_profile,
+)
 from tlsreplay.double.script.log import ConnectionLog
 from tlsreplay.double.script.runner import ScriptRunner
 from tlsreplay.double.script.script import builtin_script, script_from_recording
@@ -32,6 +38,7 @@ from tlsreplay.double.scripted import ScriptedConnection
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.plugs import FatalAlert
 from tlsreplay.endpoint.script import RecordedSteps, Tolerance
+from tlsreplay.errors import UsageError
 from tlsreplay.formats.folders import in_playing_order
 from tlsreplay.formats.text import StrPath
 from tlsreplay.formats.transcript import Transcript
@@ -40,13 +47,13 @@ from tlsreplay.keyring.keyring import Keyring, Session
 from tlsreplay.keyring.sources import Sessions
 from tlsreplay.pki.identity import Identity
 from tlsreplay.protocol.conversation import Conversation
+from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
+from tlsreplay.transport.dtls.rules import DTLS
 from tlsreplay.transport.link import LinkSettings
 from tlsreplay.transport.links import link_for
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS12
-
-_VERSION_NAMES = {code: name for name, code in VERSION_OPTIONS.items()}
 
 
 def make_factory(side: Side, source: Transcript | StrPath | None, **given: Any) -> "DoubleFactory":
@@ -61,20 +68,39 @@ def make_factory(side: Side, source: Transcript | StrPath | None, **given: Any) 
     elif source is not None:
         recording = Batch(keyring).analyse_among_siblings(os.fspath(source))
     if recording:
-        recording.require_tls("play")
+        recording.require_transport(["tls", "dtls"], "play")
     known = options_implied_by(recording) if recording else {}
     faults, needed = resolved(
         listed(options.get("faults")), side, known | dict(options), bool(recording)
     )
     profile = make_profile(side, options if recording else checked(needed))
     profile = profile._replace(ech_keys=tuple(keyring.ech_keys()))
+    if recording:
+        profile = _over_transport_of(recording, side, profile)
     return DoubleFactory(side, profile, recording, faults, warnings)
 
 
 def options_implied_by(recording: Analysis) -> dict[str, str]:
     """For choosing a scenario that fits it."""
-    version = recording.conversation.first.version
-    return {"tls": _VERSION_NAMES[version]} if version in _VERSION_NAMES else {}
+    h = recording.conversation.first
+    names = DTLS_OPTIONS if h.transport is DTLS else VERSION_OPTIONS
+    name = next((name for name, code in names.items() if code == (h.version or None)), None)
+    return {h.transport.name: name} if name else {}
+
+
+def _over_transport_of(recording: Analysis, side: Side, profile: Profile) -> Profile:
+    """By default, a side that cut a message into fragments keeps to the size of its datagrams."""
+    transport, path = recording.conversation.first.transport, recording.transcript.path
+    if profile.transport not in (TLS, transport):
+        option, name = flag(profile.transport.name), transport.name.upper()
+        raise UsageError(f"{option} cannot take effect: {path or 'the transcript'} is {name}")
+    if "mtu" not in profile.given and transport.has_datagrams:
+        sizes = (len(flow.data) for flow in recording.transcript.flows if flow.sender == side)
+        own = (entry.event for entry in recording.report.messages if entry.sender == side)
+        was_cut = any(len({part.record.start for part in e.fragments}) > 1 for e in own)
+        mtu = max([MTUS[0] if was_cut else profile.mtu, *sizes])
+        profile = profile._replace(mtu=min(mtu, MTUS[-1]))
+    return profile._replace(transport=transport)
 
 
 def make_server_factory(sources: Iterable[Transcript | StrPath], **given: Any) -> "DoubleFactory":
@@ -191,6 +217,9 @@ class DoubleFactory:
     def take_turns_with(self, others: Sequence["DoubleFactory"]) -> None:
         """Let each of the others make one connection after ours, and then start again."""
         for other in others:
+            if other.profile.transport is not self.profile.transport:
+                names = (each.profile.transport.name.upper() for each in (self, other))
+                raise UsageError("one server cannot play both {} and {} files".format(*names))
             other.sessions, other._numbers = self.sessions, self._numbers
         self._in_turn, self.recording_count = cycle([self, *others]), 1 + len(others)
 

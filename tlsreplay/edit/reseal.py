@@ -30,15 +30,16 @@ from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.replay import AsRecorded
 from tlsreplay.endpoint.script import BrokenRecord, RecordedSteps, Step, Tolerance
 from tlsreplay.errors import Error, Unsupported
-from tlsreplay.formats.transcript import Transcript
+from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.keyring.keyring import Keyring
 from tlsreplay.pki import seeds
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Cause
 from tlsreplay.protocol.state import Handshake
-from tlsreplay.sides import CLIENT, SERVER, SIDES, Side
-from tlsreplay.transport.link import LinkSettings
-from tlsreplay.transport.links import link_for
+from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
+from tlsreplay.transport.link import Link, LinkSettings
+from tlsreplay.transport.links import RECORDED_LINKS, link_for
+from tlsreplay.transport.recorded import NoPlaceInRecording, RecordedLink
 from tlsreplay.wire import compression
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
@@ -55,16 +56,26 @@ def edit(recording: Analysis, changes: dict[Side, list[Fault]], keys: list[Any])
         raise Error("its inner ClientHello cannot be opened: pass the server's ECH key with --key")
     rekeyed: set[Side] = set()
     while True:  # a new key for the server changes what the client signs
-        resealing = _Resealing(recording, changes, keys, rekeyed)
-        transcript = resealing.run()
+        resealing, transcript = _resealed(recording, changes, keys, rekeyed)
         if not (lacking := resealing.sides_without_key - rekeyed):
             return Edited(transcript, [*resealing.notes(), *_unfaithful(recording)])
         rekeyed |= lacking
 
 
+def _resealed(
+    recording: Analysis, changes: dict[Side, list[Fault]], keys: list[Any], rekeyed: set[Side]
+) -> tuple["_Resealing", Transcript]:
+    """Datagrams stay as they are, unless the changes need others."""
+    with suppress(NoPlaceInRecording):
+        resealing = _Resealing(recording, changes, keys, rekeyed, keeps_datagrams=True)
+        return resealing, resealing.run()
+    resealing = _Resealing(recording, changes, keys, rekeyed, keeps_datagrams=False)
+    return resealing, resealing.run()
+
+
 def _unfaithful(recording: Analysis) -> Iterator[str]:
     """Say so if even an edit with no change would not give the recorded bytes."""
-    same = _Resealing(recording, {side: [] for side in SIDES}, [], set()).run()
+    same = _resealed(recording, {side: [] for side in SIDES}, [], set())[1]
     for side in SIDES:
         if same.stream(side) != recording.transcript.stream(side):
             yield f"more than the change differs: the {side}'s bytes cannot all be reproduced"
@@ -79,12 +90,21 @@ class _Resealing:
         changes: dict[Side, list[Fault]],
         keys: list[Any],
         rekeyed: set[Side],
+        keeps_datagrams: bool,
     ) -> None:
         self.recording, self.rekeyed, self._keys = recording, rekeyed, list(keys)
         self._faults = {side: Faults(changes[side]) for side in SIDES}
         self._ending: str | None = None
-        entries = [e for e in recording.report.messages if not isinstance(e.message, m.Prelude)]
-        self.script = RecordedSteps(recording)
+        self._transport, self._keeps_datagrams = (
+            recording.conversation.first.transport,
+            keeps_datagrams,
+        )
+        self._recorded_link = kind = RECORDED_LINKS.get(self._transport.name)
+        self.script = RecordedSteps(recording, kind.is_step) if kind else RecordedSteps(recording)
+        for entry in RecordedSteps(recording).entries if kind else ():
+            if entry.is_undecrypted:
+                self._copy_of(entry)  # which raises, unless all such are to be copied
+        entries = self.script.entries
         self.script.steps = list(map(self._step, self.script.steps, entries))
         wrong = {
             entry.message.signature or b""
@@ -94,7 +114,9 @@ class _Resealing:
         }
         self._values = {side: KeptValues(side, self._keys, wrong) for side in SIDES}
         kept, known = RecordedSecrets(recording), recording.conversation.keys.keyring
-        self.conversation = Conversation(Keyring(kept, *self._values.values(), known))
+        self.conversation = Conversation(
+            Keyring(kept, *self._values.values(), known), self._transport
+        )
         kept.conversation, self._made_up = self.conversation, kept.made_up
         for values in self._values.values():
             values.conversation = self.conversation
@@ -153,18 +175,28 @@ class _Resealing:
         chunks = list(self.script.prelude)
         for side, _ in groupby(step.sender for step in self.script.steps):
             plans[side].take_turn()
-            chunks.append((side, endpoints[side].exchange()))
+            chunks += _turn(endpoints[side], endpoints[peer_of(side)])
             if endpoints[side].is_stalled or endpoints[side].state != "waiting":
                 why = endpoints[side].failure or "nothing can follow the change"
                 self._ending = f"the conversation ends sooner than before: {why}"
                 break
+        links = {s: e.link for s, e in endpoints.items() if isinstance(e.link, RecordedLink)}
+        if links:
+            chunks = _in_recorded_order(self.recording.transcript.flows, links)
         self._check_applied()
+        if self._transport.has_datagrams:
+            return Transcript.from_datagrams(chunks, self.conversation.keylog())
         return Transcript.from_chunks(chunks, self.conversation.keylog())
 
     def _endpoint(self, side: Side, plan: AsRecorded) -> Endpoint:
         tolerance = Tolerance(faulty_side=side, obsolete=True)
         values, faults = self._values[side], self._faults[side]
-        link = link_for(self.conversation, side, LinkSettings(values.with_nonce_and_padding))
+        arguments = self.conversation, side, LinkSettings(values.with_nonce_and_padding)
+        if self._recorded_link and self._keeps_datagrams:
+            events = [entry.event for entry in self.recording.report.messages]
+            link: Link = self._recorded_link(*arguments, events)
+        else:
+            link = link_for(*arguments)
         return Endpoint(link, plan, values, tolerance, faults)
 
     def _check_applied(self) -> None:
@@ -182,6 +214,8 @@ class _Resealing:
                 f"replaced the {side}'s certificate with a copy that holds a test key, because the"
                 " change needs a new signature and the private key is unknown (--key gives it)"
             )
+        if not self._keeps_datagrams:
+            yield "put the messages into new datagrams, since the change does not fit the old ones"
         if self._ending:
             yield self._ending
         if any(step.is_undecrypted for step in RecordedSteps(self.recording).steps):
@@ -194,6 +228,28 @@ class _Resealing:
         has_binder = any(problem.cause is Cause.UNKNOWN_PSK for problem in problems)
         if has_binder and old.first.client_hello != new.first.get(CLIENT, m.ClientHello):
             yield "kept a binder that no longer fits the hello, because its PSK is unknown"
+
+
+def _turn(endpoint: Endpoint, peer: Endpoint) -> Iterator[tuple[Side, bytes]]:
+    """A side's messages, and between them any acknowledgement that it has to wait for."""
+    is_blocked = True
+    while is_blocked:
+        endpoint.receive(b"", 0)
+        yield from ((endpoint.side, data) for data in endpoint.to_send(0))
+        is_blocked = bool(endpoint.link.blocked_on)
+        endpoint.link.assume_received(peer.link)
+        peer.send_owed()
+        yield from ((peer.side, data) for data in peer.to_send(0))
+
+
+def _in_recorded_order(
+    flows: Sequence[Flow], links: dict[Side, RecordedLink]
+) -> list[tuple[Side, bytes]]:
+    if any(link.unsent for link in links.values()):
+        raise NoPlaceInRecording
+    datagrams = {side: iter(link.datagrams(flows)) for side, link in links.items()}
+    chunks = ((flow.sender, next(datagrams[flow.sender])) for flow in flows if flow.data)
+    return [chunk for chunk in chunks if chunk[1]]
 
 
 def _secrets_should_differ(old: Conversation, new: Conversation) -> bool:

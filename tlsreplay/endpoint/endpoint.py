@@ -79,10 +79,10 @@ class Endpoint:
                 # It reads on after a refusal, so that it does not matter how the bytes were cut.
                 with self._refusing_on_error():
                     (self._receive_incidental if event.is_incidental else self._receive)(event)
-            self._send_owed()
+            self.send_owed()
             while not (self._stop_state or self.link.blocked_on) and (step := self.steps.next()):
                 self._send(step)
-            self._send_owed()
+            self.send_owed()
         self.faults.end_of_flight(self.sender)
 
     def to_send(self, now: float) -> list[bytes]:
@@ -108,7 +108,7 @@ class Endpoint:
         self._stop_state = self._stop_state or state
         self.link.is_stopped = self._stop_state is not None
 
-    def _send_owed(self) -> None:
+    def send_owed(self) -> None:
         for message in self.link.owed():
             self._send(Step(self.side, type(message), message))
 
@@ -250,6 +250,10 @@ class Endpoint:
         return message.with_extension(ext.RENEGOTIATION_INFO(h.renegotiation_info(self.side)))
 
     def _with_proof(self, message: m.Message, step: Step) -> m.Message:
+        message = self._with_right_proof(message, step)
+        return step.wrong_proof.put_in(message) if step.wrong_proof else message
+
+    def _with_right_proof(self, message: m.Message, step: Step) -> m.Message:
         """The message with the binders, ECH values, signature or verify_data that it needs now."""
         conversation, h = self.conversation, self.conversation.handshake
         if isinstance(message, m.ClientHello) and step.inner:

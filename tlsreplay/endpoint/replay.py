@@ -1,7 +1,10 @@
 """Play one side against the other's recorded bytes, and compare with the recording."""
 
 from collections import deque
-from itertools import pairwise
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
 from tlsreplay.analysis.difference import common_start
@@ -13,11 +16,12 @@ from tlsreplay.endpoint.plugs import StepSource, Values
 from tlsreplay.endpoint.script import RecordedSteps, Step, Tolerance
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
-from tlsreplay.protocol.problems import Cause
+from tlsreplay.protocol.problems import Cause, note
 from tlsreplay.sides import Side
-from tlsreplay.transport.events import Event
-from tlsreplay.transport.link import LinkSettings
-from tlsreplay.transport.links import link_for
+from tlsreplay.transport.events import Event, Unread
+from tlsreplay.transport.link import Link, LinkSettings
+from tlsreplay.transport.links import RECORDED_LINKS, link_for
+from tlsreplay.transport.recorded import NoPlaceInRecording, RecordedLink
 from tlsreplay.wire import messages as m
 
 
@@ -32,7 +36,7 @@ class AsRecorded(StepSource):
     def __init__(self, side: Side, script: RecordedSteps, conversation: Conversation) -> None:
         self.side, self.steps, self.conversation = side, deque(script.steps), conversation
         self.unmatched = 0
-        sent = (entry.message for entry in script.analysis.report.messages if entry.sender == side)
+        sent = (entry.message for entry in script.entries if entry.sender == side)
         finished = [None, *(message for message in sent if isinstance(message, m.Finished))]
         self._is_copy = (this == last for last, this in pairwise(finished))
 
@@ -65,24 +69,58 @@ class AsRecorded(StepSource):
         return step
 
 
-def endpoint_for(script: RecordedSteps, side: Side) -> Endpoint:
-    recorded = script.analysis.conversation
+def endpoint_for(
+    script: RecordedSteps, side: Side, make_link: Callable[..., Link] = link_for
+) -> Endpoint:
+    recorded, values = script.analysis.conversation, Values()
     # Of several candidates for a secret, a sender must know which is its own.
-    conversation = Conversation(recorded.keys.keyring, known=recorded.known_secrets())
+    keyring, known = recorded.keys.keyring, recorded.known_secrets()
+    conversation = Conversation(keyring, recorded.first.transport, known=known)
+    script.steps = [step._replace(wrong_proof=None) for step in script.steps]  # so that it shows
     plan = AsRecorded(side, script, conversation)
     tolerance = Tolerance(side, script.problems, obsolete=True)
-    values = Values()
-    link = link_for(conversation, side, LinkSettings(values.with_nonce_and_padding))
+    link = make_link(conversation, side, LinkSettings(values.with_nonce_and_padding))
     return Endpoint(link, plan, values, tolerance, prelude=script.prelude)
+
+
+def _stream(analysis: Analysis, side: Side) -> bytes:
+    endpoint = endpoint_for(RecordedSteps(analysis), side)
+    heard = [b"", *(flow.data for flow in analysis.transcript.flows if flow.sender != side)]
+    return b"".join(map(endpoint.exchange, heard))
+
+
+def _datagrams(analysis: Analysis, side: Side, kind: type[RecordedLink]) -> bytes:
+    """Joined, up to the first byte that could not be computed."""
+    script = RecordedSteps(analysis, kind.is_step)
+    events = [entry.event for entry in analysis.report.messages]
+    endpoint = endpoint_for(script, side, partial(kind, events=events))
+    link, plan = endpoint.link, endpoint.steps
+    assert isinstance(link, RecordedLink) and isinstance(plan, AsRecorded)
+    with suppress(NoPlaceInRecording):
+        for sender, turn in groupby(script.entries, key=lambda entry: entry.sender):
+            if sender == side:
+                plan.take_turn()
+                endpoint.exchange()
+            else:
+                for entry in turn:
+                    link.accept_recorded(entry.event)
+    unread = (e for e in link.events if e.unread is Unread.CIPHERTEXT and not _is_copied(e))
+    end = min((event.fragments[0].record.start for event in (*link.unsent, *unread)), default=None)
+    return b"".join(link.datagrams(analysis.transcript.flows))[:end]
+
+
+def _is_copied(event: Event) -> bool:
+    """Whether bytes that did not open are such as their receiver did without."""
+    return event.is_incidental or any(p.cause is Cause.SKIPPED_EARLY_DATA for p in event.problems)
 
 
 def replay(analysis: Analysis, side: Side) -> Replay:
     report = analysis.report
     if report.status == "unreadable":
         return Replay("unreadable", report.findings)
-    endpoint = endpoint_for(RecordedSteps(analysis), side)
-    heard = [b"", *(flow.data for flow in analysis.transcript.flows if flow.sender != side)]
-    produced, recorded = b"".join(map(endpoint.exchange, heard)), analysis.transcript.stream(side)
+    kind = RECORDED_LINKS.get(analysis.conversation.first.transport.name)
+    produced = _datagrams(analysis, side, kind) if kind else _stream(analysis, side)
+    recorded = analysis.transcript.stream(side)
     if text_after := next((e for e in report.messages if e.follows_tls and e.sender == side), None):
         recorded = recorded[: text_after.event.stream_offset(0)]
     if produced == recorded:
@@ -115,4 +153,6 @@ def _notes(analysis: Analysis, side: Side) -> tuple[Finding, ...]:
             notes.append(found._replace(level="note", message=f"verify says: {found.message}"))
         elif found in copies:
             notes.append(found._replace(message=f"{found.message}; copied from the recording"))
-    return tuple(notes)
+    text = "did not open, and its receiver did without it; copied from the recording"
+    dropped = (e for e in report.messages if e.is_undecrypted and e.is_incidental)
+    return *notes, *(finding(entry, note(text)) for entry in dropped if entry.sender == side)

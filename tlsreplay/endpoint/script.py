@@ -5,10 +5,12 @@ except early data or an ECH payload that cannot be opened, and a binder whose PS
 is in an inner hello.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tlsreplay.analysis.reading import Entry
 from tlsreplay.analysis.verify import Analysis
+from tlsreplay.endpoint.wrong_proofs import WrongProof, wrong_proof
 from tlsreplay.keyring.keyring import EchSecret
 from tlsreplay.protocol.keys import ech as ech_keys
 from tlsreplay.protocol.keys.secrets import Epoch
@@ -16,7 +18,7 @@ from tlsreplay.protocol.problems import Cause, Problem
 from tlsreplay.protocol.rules.catalogue import RULES, Rule
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import SERVER, Side
-from tlsreplay.transport.events import Unread
+from tlsreplay.transport.events import Event, Unread
 from tlsreplay.transport.sealable import RecordBoundary
 from tlsreplay.wire import ech
 from tlsreplay.wire import extensions as ext
@@ -58,6 +60,7 @@ class Step(NamedTuple):
     is_illegal_as_a_whole: bool = False  # as by being out of order or undecodable
     inner: InnerStep | None = None  # for an outer hello
     confirms_ech: bool = False  # a server's hello is to hold the confirmation
+    wrong_proof: WrongProof | None = None
 
     @property
     def breaks_rule(self) -> bool:
@@ -106,13 +109,16 @@ class Tolerance(NamedTuple):
 
 
 class RecordedSteps:
-    def __init__(self, analysis: Analysis) -> None:
+    def __init__(
+        self, analysis: Analysis, is_step: Callable[[Event], bool] = lambda e: not e.is_incidental
+    ) -> None:
         self.analysis = analysis
         self.handshake = analysis.conversation.first
         entries = [entry for entry in analysis.report.messages if not entry.follows_tls]
         texts = [entry for entry in entries if isinstance(entry.message, m.Prelude)]
         self.prelude = [(entry.sender, entry.message.encode()) for entry in texts]
-        self.steps = [_with_ech(_step(e), e, self.handshake) for e in entries[len(texts) :]]
+        self.entries = [entry for entry in entries[len(texts) :] if is_step(entry.event)]
+        self.steps = [_with_ech(_step(e), e, self.handshake) for e in self.entries]
         self.problems = frozenset(
             (entry.sender, entry.name, problem.rule)
             for entry in entries
@@ -151,6 +157,7 @@ def _step(entry: Entry) -> Step:
         entry.epoch,
         wrong_fields=frozenset(filter(None, fields)),
         is_illegal_as_a_whole=None in fields,
+        wrong_proof=wrong_proof(entry.message, problems),
     )
     return _unreadable(step, entry, message.data) if isinstance(message, m.Unreadable) else step
 

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
@@ -14,6 +14,9 @@ from tlsreplay.transport.protection import Plaintext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, DecodeError, TooShort
 from tlsreplay.wire.registry import HANDSHAKE, SSL2, TLS13
+
+if TYPE_CHECKING:
+    from tlsreplay.transport.dtls.records import HeaderForm
 
 _KEY_CHANGES_BY_NAME = {"ChangeCipherSpec": m.ChangeCipherSpec(), "KeyUpdate": m.KeyUpdate()}
 _MALFORMED_CCS = RULES["message-decodes"].by("RFC 8446 §5", "unexpected_message")
@@ -28,6 +31,7 @@ class ReceivedRecord(NamedTuple):
     plain: Plaintext  # if it could not be opened, the record as it stands
     epoch: Epoch = Epoch.PLAINTEXT
     packet_header: int = 0  # in QUIC, the content starts with a header of so many bytes
+    form: "HeaderForm | None" = None  # in DTLS, once it has opened
 
     def stream_offset(self, offset: int) -> int:
         """Where a byte of its content lies. In a compressed record that can only be estimated."""

@@ -78,6 +78,9 @@ class Link:
         """What has to come before the next message may be sent, in words."""
         return None
 
+    def assume_received(self, peer: "Link") -> None:
+        """For `edit`, where neither side reads: the peer is to acknowledge what has been sent."""
+
     def abandon(self, alert: m.Alert) -> None:
         """This alert was just sent to a silent peer, which may not have got to its keys."""
 

@@ -36,6 +36,7 @@ class Plaintext(NamedTuple):
     padding: bytes = b""  # CBC padding with its length byte, or TLS 1.3's zeros
     compressed: bytes = b""  # `data` as it was sealed, where records are compressed
     inflate_problem: Problem | None = None  # why `compressed` gave no `data`
+    zeros: int = 0  # after the content type, in a DTLS 1.2 record with a connection id
     mac: bytes = b""  # to be encrypted with the content, in place of the right one
     sealing: Sealing | None = None
 

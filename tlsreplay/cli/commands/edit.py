@@ -42,7 +42,7 @@ def command(
     recording = batch.analyse_among_siblings(source)
     if recording.report.status == "unreadable":
         raise UsageError(f"{source}: {recording.report.findings[0].message}")
-    recording.require_tls("edit")
+    recording.require_transport(["tls", "dtls"], "edit")
     keys = [key for path in reading.keys for key in read_private_keys(path)]
     # In a manifest, a case's seed is by default the name of its file.
     keys += seeded_keys(recording, [os.path.basename(source) if seed is None else seed])

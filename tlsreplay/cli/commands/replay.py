@@ -1,7 +1,7 @@
 import click
 
-from tlsreplay.cli.options import Reading, exit_code, reading_options, warn
-from tlsreplay.errors import FormatError, UsageError
+from tlsreplay.cli.options import Reading, exit_code, reading_options
+from tlsreplay.errors import FormatError
 from tlsreplay.sides import SIDES, Side
 
 
@@ -34,10 +34,6 @@ def command(
     for path in found.paths:
         try:
             analysis = batch.analyse(path)
-            if path not in paths and (name := analysis.report.transport) in ("dtls", "quic"):
-                warn(f"{path} is skipped: {name.upper()} cannot be replayed")
-                continue
-            analysis.require_tls("replay")
             results = [replay(analysis, side) for side in sides]
         except (FormatError, OSError) as error:
             results = [Replay("unreadable", unreadable(error, path).findings)] * len(sides)
@@ -48,8 +44,6 @@ def command(
             else:
                 lines = verdicts.finding_lines(path, findings)
                 click.echo("\n".join([*lines, f"{safe(path)}: {side} {status_word(status)}"]))
-    if not statuses:
-        raise UsageError("no transcript was found that can be replayed")
     if not as_json:
         tally = verdicts.tally(statuses, ("identical", "diverged", "partial", "unreadable"))
         click.echo(f"{verdicts.counted(len(statuses), 'replay')}: {tally}")

@@ -43,7 +43,9 @@ def scenario_for(
     """The first that fits. With a recording, only one that needs no option but its version does."""
     fitting = scenarios_of(spec, side, options)
     if recorded:
-        fitting = [scenario for scenario in fitting if scenario.setup.options.keys() <= {"tls"}]
+        fitting = [
+            scenario for scenario in fitting if scenario.setup.options.keys() <= {"tls", "dtls"}
+        ]
     if fitting:
         return fitting[0]
     over_tls, over_dtls = (scenarios_of(spec, side, each) for each in ({}, {"dtls": "any"}))

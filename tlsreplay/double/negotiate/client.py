@@ -33,6 +33,8 @@ class ClientNegotiator(Negotiator):
             random=self.values.random("random", 32),
             session_id=self.values.random("session_id", len(message.session_id)),
         )
+        if hello.cookie and not self.step.breaks_rule:  # the file starts after the cookie exchange
+            hello = hello.replace(cookie=b"")
         if (shares := hello.get(ext.CLIENT_SHARES)) is not None:
             hello = hello.with_extension(ext.CLIENT_SHARES(self._shares(shares)))
         if algorithms := hello.get(ext.COMPRESS_CERTIFICATE):

@@ -60,7 +60,7 @@ class PeerProgress:
         else:
             self._unmatched[kind_of(message)] += 1
             if isinstance(message, m.ServerHello) and self.recorded_server_hello and not h.previous:
-                _compare_choice(self.recorded_server_hello, message)
+                _compare_choice(self.recorded_server_hello, message, h.transport.name)
 
     def _received_data(self, data: bytes) -> None:
         if wrong := self.data.receive(data):
@@ -147,10 +147,10 @@ class PeerProgress:
         return True
 
 
-def _compare_choice(recorded: m.ServerHello, live: m.ServerHello) -> None:
+def _compare_choice(recorded: m.ServerHello, live: m.ServerHello, transport: str) -> None:
     if recorded.selected_version != live.selected_version:
         ours, theirs = (VERSIONS.name(hello.selected_version) for hello in (recorded, live))
-        alert, option = "protocol_version", "--tls"
+        alert, option = "protocol_version", f"--{transport}"
     elif recorded.cipher_suite != live.cipher_suite:
         ours, theirs = (CIPHER_SUITES.name(hello.cipher_suite) for hello in (recorded, live))
         alert, option = "handshake_failure", f"--cipher {ours}"

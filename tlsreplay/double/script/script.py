@@ -45,7 +45,7 @@ def script_from_recording(
         steps,
         iter(()),
         DataExchange(mode, _joined(theirs), len(early), handler=profile.handler),
-        list(_notes_on_corrected_proofs(side, recorded)),
+        list(_notes_on_wrong_proofs(side, recorded)),
         server_hello=h.get(SERVER, m.ServerHello) if side == CLIENT else None,
         client_has_certificate=any(
             s.sender == CLIENT and s.kind is m.CertificateVerify for s in steps
@@ -56,7 +56,7 @@ def script_from_recording(
     if recorded.is_whole:
         return script._replace(
             sends_close_notify=mode != "recorded" or any(step.message == CLOSE for step in steps),
-            peer_choices=PeerChoices(e.event for e in report.messages if e.sender != side),
+            peer_choices=PeerChoices(e.event for e in recorded.entries if e.sender != side),
         )
     # A client may wait for a reply, and the recorded one is not known.
     data, closing = _default_data(side, "recorded" if mode == "any" else mode, profile, b"")
@@ -100,11 +100,10 @@ def _joined(steps: Iterable[Step]) -> bytes:
     return b"".join(step.message.encode() for step in steps if step.message)
 
 
-def _notes_on_corrected_proofs(side: Side, script: RecordedSteps) -> Iterator[str]:
-    own = (entry for entry in script.analysis.report.messages if entry.sender == side)
-    wrong = {(e.name, p.field) for e in own for p in e.event.problems if p.kind == "forged"}
-    for what in sorted(f"{name}.{field}" if field else name for name, field in wrong):
-        yield f"the recorded {what} is wrong, but is redone right (--fault can spoil it)"
+def _notes_on_wrong_proofs(side: Side, script: RecordedSteps) -> Iterator[str]:
+    for step in script.steps:
+        if step.sender == side and step.wrong_proof:
+            yield f"the proof in {step.kind.__name__} is wrong, as it is in the recording"
 
 
 def _default_data(

@@ -16,8 +16,8 @@ from tlsreplay.protocol.keys.tls12 import DeflateKeys
 from tlsreplay.protocol.problems import Problem, unchecked
 from tlsreplay.sides import CLIENT, Side
 from tlsreplay.transport import cipher
-from tlsreplay.transport.dtls import records, rules
-from tlsreplay.transport.dtls.records import EPOCH_BITS, EpochField, Number, Record
+from tlsreplay.transport.dtls import rules
+from tlsreplay.transport.dtls.records import EPOCH_BITS, EpochField, HeaderForm, Number, Record
 from tlsreplay.transport.protection import Aead13, Plaintext, Protection
 from tlsreplay.transport.record_steps import Position, record_check
 from tlsreplay.transport.stream.records import Record as Sealed
@@ -35,7 +35,8 @@ class Dtls13(Aead13):
     def __init__(self, bulk: Bulk, epoch: int, key: bytes, iv: bytes, sn_key: bytes) -> None:
         super().__init__(bulk, key, iv)
         self._is_aes, self._mask_key = bulk.algorithm == "AES", sn_key
-        self._epoch, self.received_header = epoch, b""
+        self.received_header = b""
+        self.form = HeaderForm(Number(epoch, 0))  # of the record that is being sealed
 
     def masked(self, sequence: bytes, ciphertext: bytes) -> bytes:
         """Encrypt or decrypt a sequence number (RFC 9147 §4.2.3)."""
@@ -51,8 +52,7 @@ class Dtls13(Aead13):
         return xor(sequence, mask[: len(sequence)])
 
     def additional_data(self, content_type: int, version: int, length: int) -> bytes:
-        sequence = (self.sequence & 0xFFFF).to_bytes(2)
-        return self.received_header or records.unified_header(self._epoch, sequence, length)
+        return self.received_header or self.form.unified(self.form.short_sequence, length)
 
     def seal(self, plain: Plaintext) -> Sealed:
         least = _SAMPLE_BYTES - self.tag_size - 1 - len(plain.data)
@@ -159,7 +159,9 @@ class EpochCipher:
         plain = protection.open(Sealed(*record[:3]))
         if plain and record.connection_id:  # RFC 9146 §4
             content = plain.data.rstrip(b"\0")
+            zeros = len(plain.data) - len(content)
             plain = plain._replace(content_type=content[-1] if content else 0, data=content[:-1])
+            plain = plain._replace(zeros=zeros)
         return sequence, plain
 
     @property
@@ -187,6 +189,9 @@ class Epochs:
     @property
     def all_keys(self) -> list[TrafficKeys]:
         return list(self._by_keys)
+
+    def numbered(self, epoch: int) -> EpochCipher | None:
+        return next((each for each in self._by_keys.values() if each.number == epoch), None)
 
     def named_by(self, field: EpochField) -> EpochCipher | None:
         """The latest epoch that a header may mean."""

@@ -134,6 +134,11 @@ class DtlsLink(Link):
     def blocked_on(self) -> str | None:
         return "an ACK" if self._is_blocked and not self.conversation.ended else None
 
+    def assume_received(self, peer: Link) -> None:
+        assert isinstance(peer, DtlsLink)
+        flight, self._writer.flight = self._writer.flight, []
+        peer._receiver.to_acknowledge += (number for part in flight for number in part.numbers)
+
     def abandon(self, alert: m.Alert) -> None:
         """Repeat it in each other epoch of the unanswered flight, in a datagram of its own."""
         current = self.conversation.sending_keys(self.side, alert)

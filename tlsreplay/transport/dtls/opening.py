@@ -16,7 +16,7 @@ from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import Side
 from tlsreplay.transport.dtls import epochs, records
 from tlsreplay.transport.dtls.epochs import EpochCipher, Epochs
-from tlsreplay.transport.dtls.records import CLEAR, EpochField, Number, Record
+from tlsreplay.transport.dtls.records import CLEAR, EpochField, HeaderForm, Number, Record
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.transport.stream import rules
@@ -75,7 +75,9 @@ class RecordOpener:
                 yield self._open(record, at, cipher, (data, start))
             elif field == CLEAR:
                 number = Number(0, int.from_bytes(record.sequence))
-                yield self._once(_placed(record, at, Plaintext(*record[:3])), number, [])
+                yield self._once(
+                    _placed(record, at, Plaintext(*record[:3]), number=number), number, []
+                )
             else:
                 if self._datagram_has_id(data, start):
                     self._beside_id.add(at)
@@ -154,7 +156,7 @@ class RecordOpener:
                 _placed(record, start, Plaintext(*record[:3]), keys.epoch), cipher
             )
         number, plain = result
-        opened, found = _placed(record, start, plain, keys.epoch), []
+        opened, found = _placed(record, start, plain, keys.epoch, number), []
         if record.connection_id:
             self.connection_ids[number] = record.connection_id
         # In DTLS 1.3, one connection id in a datagram is enough.
@@ -222,8 +224,15 @@ def _as_it_stands(data: bytes, start: int) -> ReceivedRecord:
 
 
 def _placed(
-    record: Record, start: int, plain: Plaintext, epoch: Epoch = Epoch.PLAINTEXT
+    record: Record,
+    start: int,
+    plain: Plaintext,
+    epoch: Epoch = Epoch.PLAINTEXT,
+    number: Number | None = None,
 ) -> ReceivedRecord:
     body = start + len(record.header)
     plain = plain._replace(version=DtlsVersion.from_code(plain.version))
-    return ReceivedRecord(start, body + len(plain.nonce), body + len(record.fragment), plain, epoch)
+    flags = record.header[0] & (records.LONG_SEQUENCE | records.HAS_LENGTH)
+    form = HeaderForm(number, record.connection_id, flags) if number else None
+    end = body + len(record.fragment)
+    return ReceivedRecord(start, body + len(plain.nonce), end, plain, epoch, form=form)

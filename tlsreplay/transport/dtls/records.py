@@ -19,6 +19,29 @@ class Number(NamedTuple):
     sequence: int
 
 
+class HeaderForm(NamedTuple):
+    """What the sender of a record chose for its header."""
+
+    number: Number
+    connection_id: bytes = b""
+    flags: int = LONG_SEQUENCE | HAS_LENGTH  # of a unified header
+
+    def plain(self, content_type: int, version: int, length: int) -> bytes:
+        numbered = self.number.epoch.to_bytes(2) + self.number.sequence.to_bytes(6)
+        start = bytes([content_type]) + version.to_bytes(2)
+        return start + numbered + self.connection_id + length.to_bytes(2)
+
+    @property
+    def short_sequence(self) -> bytes:
+        return self.number.sequence.to_bytes(6)[-2 if self.flags & LONG_SEQUENCE else -1 :]
+
+    def unified(self, sequence: bytes, length: int) -> bytes:
+        has_id = HAS_ID if self.connection_id else 0
+        first = UNIFIED | has_id | self.flags | self.number.epoch & EPOCH_BITS
+        size = length.to_bytes(2) if self.flags & HAS_LENGTH else b""
+        return bytes([first]) + self.connection_id + sequence + size
+
+
 class EpochField(NamedTuple):
     """What a header says of its epoch. A unified one has only the two lowest bits."""
 
@@ -78,13 +101,3 @@ def read_record(data: bytes, start: int, ids: list[bytes]) -> Record:
     if size > left:
         raise DecodeError(start, f"declares {size} bytes, and its datagram has {left} left")
     return Record(content_type, version, reader.take(size), header, sequence, cid)
-
-
-def header(content_type: int, version: int, number: Number, length: int) -> bytes:
-    numbered = number.epoch.to_bytes(2) + number.sequence.to_bytes(6)
-    return bytes([content_type]) + version.to_bytes(2) + numbered + length.to_bytes(2)
-
-
-def unified_header(epoch: int, sequence: bytes, length: int) -> bytes:
-    first = UNIFIED | LONG_SEQUENCE | HAS_LENGTH | epoch & EPOCH_BITS
-    return bytes([first]) + sequence + length.to_bytes(2)

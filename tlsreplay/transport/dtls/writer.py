@@ -8,7 +8,7 @@ from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.transport.dtls import fragments, records
 from tlsreplay.transport.dtls.epochs import Dtls13, EpochCipher, Epochs
-from tlsreplay.transport.dtls.records import Number
+from tlsreplay.transport.dtls.records import HeaderForm, Number
 from tlsreplay.transport.protection import Plaintext, Protection
 from tlsreplay.transport.sealable import (
     Choose,
@@ -167,15 +167,31 @@ class DatagramWriter:
         sequence = max(0, self._sequences.get(epoch, 0) - part.reuses_number)
         self._sequences[epoch] = sequence + 1
         part.numbers.append(number := Number(epoch, sequence))
-        body = plain.data
-        if part.cipher and (protection := part.cipher.sealer()):
-            is_dtls13 = isinstance(protection, Dtls13)
-            protection.sequence = sequence if is_dtls13 else epoch << 48 | sequence
-            _, body = seal(protection, self._choose(protection, plain), part.transforms)
-            if isinstance(protection, Dtls13):
-                masked = protection.masked((sequence & 0xFFFF).to_bytes(2), body)
-                return records.unified_header(epoch, masked, len(body)) + body
-        return records.header(plain.content_type, plain.version, number, len(body)) + body
+        ids = part.cipher.connection_ids if part.cipher else []
+        form = HeaderForm(number, ids[0] if ids else b"")
+        return sealed_record(plain, form, part.cipher, self._choose, part.transforms)
+
+
+def sealed_record(
+    plain: Plaintext,
+    form: HeaderForm,
+    cipher: EpochCipher | None,
+    choose: Choose,
+    transforms: tuple[RecordTransform, ...] = (),
+) -> bytes:
+    if not cipher or not (protection := cipher.sealer()):
+        return form.plain(plain.content_type, plain.version, len(plain.data)) + plain.data
+    epoch, sequence = form.number
+    if isinstance(protection, Dtls13):
+        protection.sequence, protection.form = sequence, form
+        _, body = seal(protection, choose(protection, plain), transforms)
+        return form.unified(protection.masked(form.short_sequence, body), len(body)) + body
+    protection.sequence, protection.connection_id = epoch << 48 | sequence, form.connection_id
+    if form.connection_id:  # RFC 9146 §4
+        inner = plain.data + bytes([plain.content_type]) + bytes(plain.zeros)
+        plain = plain._replace(content_type=records.TLS12_CID, data=inner)
+    _, body = seal(protection, choose(protection, plain), transforms)
+    return form.plain(plain.content_type, plain.version, len(body)) + body
 
 
 def _kind(part: Pending) -> object:

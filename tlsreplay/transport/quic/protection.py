@@ -102,6 +102,15 @@ class PacketKeys:
 
         return Computed("", {**self.cipher(0).keys, "hp": self.header_key}, "the tag", opens)
 
+    def seal(self, header: bytes, frames: bytes, number: int, generation: int = 0) -> bytes:
+        """The header ends in as many bytes of the packet number as its first byte says."""
+        cipher, number_at = self.cipher(generation), len(header) - (header[0] & 3) - 1
+        body = cipher.cipher.encrypt(cipher.nonce(number.to_bytes(8)), frames, header)
+        mask = self._mask((header + body)[number_at + _SAMPLE_AT :][:_SAMPLE_BYTES])
+        flags = header[0] ^ mask[0] & (0x0F if header[0] & 0x80 else 0x1F)
+        truncated = xor(header[number_at:], mask[1 : 1 + len(header) - number_at])
+        return bytes([flags]) + header[1:number_at] + truncated + body
+
     def open(
         self, packet: bytes, number_at: int, largest: int = -1, generation: int = 0
     ) -> Unprotected | None:
