@@ -74,7 +74,6 @@ def test_diff_sees_a_version_a_parameter_and_data(saved):
 @pytest.mark.parametrize(
     "words",
     [
-        "replay FILE",
         "serve FILE",
         "connect FILE 127.0.0.1:9",
         "edit FILE -o out.txt drop:Finished",
@@ -84,14 +83,6 @@ def test_diff_sees_a_version_a_parameter_and_data(saved):
 def test_what_is_not_offered_is_refused_by_name(words, tmp_path):
     result = call(*(ONE if word == "FILE" else word for word in words.split()), cwd=tmp_path)
     assert result.returncode == 2 and f"{ONE.name} is QUIC" in result.stderr
-
-
-def test_replay_skips_it_in_a_folder(tmp_path):
-    for path in ONE, *TRANSCRIPTS.glob("tls13-x448.txt*"):
-        shutil.copy(path, tmp_path)
-    result = call("replay", tmp_path)
-    assert result.returncode == 0 and "QUIC cannot be replayed" in result.stderr
-    assert call("replay", tmp_path, "--exclude", "tls13-*").returncode == 2
 
 
 def test_regen_leaves_it_alone(tmp_path):

@@ -12,6 +12,7 @@ from tlsreplay.double.factory import make_factory
 from tlsreplay.double.scenarios import scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
 from tlsreplay.live.recording import in_memory
+from tlsreplay.sides import SIDES
 
 FOR_DTLS_TOO = {(each.side, each.name) for each in dtls_scenarios()}
 VERSIONS = ["1.0", "1.2", "1.3"]
@@ -68,6 +69,65 @@ def test_each_fault_of_the_network_has_its_effect():
     assert names(sent("duplicate:Finished"), "server").count("duplicate record") == 1
     flows = sent("reorder:Certificate").transcript.flows
     assert [flow.data[13] for flow in flows[1:6]] == [14, 12, 11, 11, 2]
+
+
+@pytest.mark.parametrize("version", ["1.2", "1.3"])
+@pytest.mark.parametrize("ids", [("c1c1", "5e5e5e5e5e"), ("", "5e"), ("c1" * 20, "")])
+def test_each_side_puts_its_peers_connection_id_in_its_records(version, ids):
+    client, server = talk(version, *({"connection_id": each, "mtu": 200} for each in ids))
+    assert verdict(client) == verdict(server) == WELL
+    assert max(len(flow.data) for flow in client.transcript.flows) <= 200
+    for sender, theirs in zip(("server", "client"), ids, strict=True):
+        last = [flow.data for flow in client.transcript.flows if flow.sender == sender][-1]
+        has_id = last[0] == 25 if version == "1.2" else bool(last[0] & 0x10)
+        assert has_id == bool(theirs)
+        assert last[11 if version == "1.2" else 1 :].startswith(bytes.fromhex(theirs))
+
+
+@pytest.mark.parametrize("side", ["client", "server"])
+def test_a_connection_id_needs_both_sides(side):
+    client, server = talk("1.2", **{side: {"connection_id": "abcd"}})
+    assert verdict(client) == verdict(server) == WELL
+    assert all(flow.data[0] != 25 for flow in client.transcript.flows)
+
+
+GCM, SHA1 = "SRTP_AEAD_AES_256_GCM", "SRTP_AES128_CM_HMAC_SHA1_80"
+
+
+@pytest.mark.parametrize("version", ["1.2", "1.3"])
+def test_the_server_takes_its_first_srtp_profile_that_is_offered(version):
+    client, server = talk(version, {"srtp": [SHA1, GCM]}, {"srtp": [GCM, SHA1]})
+    assert (client.srtp_profile, len(client.srtp_keying_material)) == (GCM, 88)
+    assert verdict(server) == WELL and server.report.signatures == 2
+
+
+def test_a_peer_that_negotiates_no_srtp_profile_fails():
+    assert talk("1.2", {"srtp": SHA1}, {"srtp": GCM})[0].peer_alert == "handshake_failure"
+    assert talk("1.2", {"srtp": SHA1})[0].problem == "the server negotiated no SRTP profile"
+    server = talk("1.2", server={"srtp": SHA1})[1]
+    assert (server.ok, server.srtp_profile, server.srtp_keying_material) == (False, None, None)
+
+
+def test_the_timer_doubles_and_stops_once_the_flight_is_answered():
+    client, server = (make_factory(side, None, dtls="1.2").connection() for side in SIDES)
+    client.receive(b"", 100)
+    sent = {100: client.to_send(100)}
+    for _ in range(3):
+        now = client.next_timeout()
+        client.on_timeout(now - 0.01)
+        assert not client.to_send(now - 0.01)
+        client.on_timeout(now)
+        sent[now] = client.to_send(now)
+    assert {now: len(datagrams) for now, datagrams in sent.items()} == {
+        100: 1,
+        101: 1,
+        103: 1,
+        107: 1,
+    }
+    server.receive(sent[107][0], 107)
+    for datagram in server.to_send(107):
+        client.receive(datagram, 108)
+    assert client.to_send(108) and client.next_timeout() == 109
 
 
 def test_lost_data_is_not_sent_again():
@@ -161,8 +221,12 @@ def test_any_fault_of_tls_is_sent_or_refused_by_name(case):
         ("serve --mtu 500", "it needs --dtls"),
         ("serve --fault lose:Finished", "it needs --dtls"),
         ("serve --fault break:fragment-bounds", "with --dtls 1.3"),
-        ("serve TLS --dtls 1.2", "it takes no FILE"),
-        ("serve DTLS", "is DTLS"),
+        ("serve TLS --dtls 1.2", "--dtls cannot take effect"),
+        ("serve DTLS TLS", "both DTLS and TLS files"),
+        ("serve DTLS --dtls 1.3", "--dtls cannot take effect"),
+        ("serve --srtp SRTP_AES128_CM_SHA1_80", "it needs --dtls"),
+        ("serve --dtls 1.2 --srtp rot13", "choose from SRTP_AES128_CM_HMAC_SHA1_80"),
+        ("serve --dtls 1.2 --connection-id abc", "0 to 255 bytes in hex"),
         ("record out.txt --dtls 1.2 --listen 0 --connect OURS", "for DTLS it takes --udp"),
     ],
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 import tlsreplay
-from tests.support import call, capabilities, sampled
+from tests.support import TRANSCRIPTS, call, capabilities, sampled
 from tests.support.peers import dtls
 from tests.support.peers.common import REQUEST, Setup, self_signed
 
@@ -80,6 +80,31 @@ def test_a_real_server(peer, version, case):
             path_to(server, "server", case) as address,
         ):
             assert_completed(client.connect(address).wait(), version, 1 + setup.client_auth)
+
+
+FILES = [
+    ("openssl", "dtls12-mbedtls-connection-id.txt"),
+    pytest.param("gnutls", "dtls12-mbedtls-lost-cookie.txt", marks=pytest.mark.thorough),
+    pytest.param("dtls13", "dtls13-openssl-lost-flight.txt", marks=pytest.mark.thorough),
+]
+
+
+@pytest.mark.parametrize(("peer", "name"), FILES)
+def test_a_real_client_and_a_file(peer, name):
+    with tlsreplay.Server(TRANSCRIPTS / "dtls" / "recorded" / name, data="echo") as server:
+        getattr(dtls, f"{peer}_client")(server.address, Setup(server.ca_file))
+        result = server.wait()
+    assert (result.problem, result.report.status, result.peer_data) == (None, "verified", REQUEST)
+
+
+@pytest.mark.parametrize("version", sampled(["1.2", "1.3"], every=2))
+def test_a_real_server_and_a_file(version):
+    with tlsreplay.Client(dtls=version) as first, dtls.dtls13_server(Setup(first.ca_file)) as to:
+        recorded = first.connect(to).wait().transcript
+        with tlsreplay.Client(recorded, to) as again:
+            result = again.wait()
+    assert_completed(result, version)
+    assert result.transcript != recorded
 
 
 def test_dtls_1_0_with_openssl():

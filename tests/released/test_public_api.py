@@ -9,7 +9,7 @@ import tlsreplay
 from tests.support import ROOT
 from tlsreplay.live.doubles import DoubleSettings
 
-DOUBLE = "ca_file crl_file check close hostname in_memory peer_cert_file results wait"
+DOUBLE = "ca_file crl_file check close fingerprint hostname in_memory peer_cert_file results wait"
 NAMES = """
     Client Connection Error Finding Flow FormatError Offer Report Result Server Transcript
     UsageError dump dumps load loads messages verify
@@ -21,7 +21,7 @@ MEMBERS = {
     "Result": """
         alpn applied_faults reaction cipher_suite differences notes offer ok peer_alert peer_data
         peer_messages problem
-        report resumed transcript unapplied_faults version
+        report resumed srtp_keying_material srtp_profile transcript unapplied_faults version
     """,
     "Offer": """
         alpn cipher_suites extensions groups key_shares server_name signature_schemes versions
@@ -37,7 +37,7 @@ OPTIONS = """
     alpn cert cert_key cert_type cipher client_auth data early_data exact expect_failure faults
     client_ca ech ech_config ech_grease expect forward handler request_cert retry san staple
     group keylogs keys prelude psks resume seed send sigalg sni strict then timeout tls trust
-    dtls mtu
+    dtls mtu srtp connection_id
 """
 
 

@@ -96,11 +96,15 @@ class Reporter:
 
         return self.expectation or Expectation.by_default(result)
 
-    def announce(self, address: tuple[str, int]) -> None:
+    def announce(self, address: tuple[str, int], factory: "DoubleFactory") -> None:
+        """A peer that negotiates SRTP trusts no CA, and needs the fingerprint."""
+        pin = {"fingerprint": factory.fingerprint} if factory.profile.srtp else {}
         if self.as_json:
-            click.echo(json.dumps({"listening": format_address(address)}))
-        else:
-            announce(address)
+            click.echo(json.dumps({"listening": format_address(address), **pin}))
+            return
+        announce(address)
+        if pin:
+            click.echo(f"fingerprint sha-256 {factory.fingerprint}")
 
     def no_connection(self, name: str, reason: str) -> ConnectionReport:
 

@@ -10,6 +10,7 @@ from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.trust import Trust
 from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
 from tlsreplay.arguments import listed
+from tlsreplay.crypto.hashing import digest
 from tlsreplay.double.checks import MTUS, check_options
 from tlsreplay.double.connection import DoubleConnection
 from tlsreplay.double.ech import with_ech
@@ -159,6 +160,15 @@ class DoubleFactory:
     @property
     def session(self) -> Session | None:
         return self.sessions.latest if self.resumes else None
+
+    @property
+    def needs_session(self) -> bool:
+        return self.resumes and not self.session
+
+    @property
+    def fingerprint(self) -> str:
+        """Of the certificate that it presents by choice, as SDP writes one (RFC 8122 §5)."""
+        return digest("sha256", self.identity(self.side).chain[0]).hex(":").upper()
 
     @property
     def hostname(self) -> str:

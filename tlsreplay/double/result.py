@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tlsreplay.analysis.diff.compare import compare
 from tlsreplay.analysis.verify import Analysis, Report, analyse
+from tlsreplay.double import srtp
 from tlsreplay.double.demands import Requirement, requirement
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.offer import Offer, as_text, offer_of
@@ -16,6 +17,7 @@ from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.keyring import Source
 from tlsreplay.sides import CLIENT, Side, peer_of
 from tlsreplay.wire import messages as m
+from tlsreplay.wire.registry import SRTP_PROFILES
 
 
 class Summary(NamedTuple):
@@ -41,7 +43,7 @@ class Result:
         recording: Analysis | None,
     ) -> None:
         self._side, self._keyring, self._recording = side, keyring, recording
-        self._deviation = summary.problem
+        self._summary = summary
         self.transcript = transcript  # with its secrets
         self.notes = summary.notes  # what was adapted or made up
         self._faults, self._unapplied = summary.faults, summary.unapplied
@@ -69,7 +71,7 @@ class Result:
     @property
     def problem(self) -> str | None:
         """Why it is not ok."""
-        reasons = [self._deviation, *(fault.never_applied() for fault in self._unapplied)]
+        reasons = [self._summary.problem, *(fault.never_applied() for fault in self._unapplied)]
         return "; ".join(filter(None, reasons)) or None
 
     @cached_property
@@ -97,6 +99,16 @@ class Result:
     def alpn(self) -> str | None:
         name = self._analysis.conversation.first.alpn
         return None if name is None else as_text(name)
+
+    @property
+    def srtp_profile(self) -> str | None:
+        code = srtp.negotiated(self._analysis.conversation.first)
+        return None if code is None else SRTP_PROFILES.name(code)
+
+    @property
+    def srtp_keying_material(self) -> bytes | None:
+        """The client's key, the server's key, the client's salt and the server's salt."""
+        return srtp.keying_material(self._analysis.conversation)
 
     @property
     def resumed(self) -> bool:
@@ -138,6 +150,16 @@ class Result:
 
 
 # What lies behind `reaction`. These are for the package, and no part of the public class.
+
+
+def summary_of(result: Result) -> Summary:
+    return result._summary
+
+
+def revised(result: Result, **changes: Any) -> Result:
+    """With other fields in its summary."""
+    summary = result._summary._replace(**changes)
+    return Result(result._side, result.transcript, summary, result._keyring, result._recording)
 
 
 def timeline_of(result: Result) -> Timeline:

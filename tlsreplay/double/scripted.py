@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tlsreplay import limits
 from tlsreplay.addresses import Address
 from tlsreplay.analysis.verify import Analysis
+from tlsreplay.double import srtp
 from tlsreplay.double.connection import DoubleConnection
 from tlsreplay.double.faults.active import Faults
 from tlsreplay.double.result import Summary
@@ -153,6 +154,8 @@ class ScriptedConnection(DoubleConnection):
         notes += (f"let pass, as in the recording: {text}" for text in endpoint.excused.values())
         if not problem and endpoint.conversation.first.is_complete:
             notes += runner.legal_differences()
+            if runner.negotiator.profile.srtp and not srtp.negotiated(endpoint.conversation.first):
+                problem = f"the {runner.peer} negotiated no SRTP profile"
         return Summary(
             problem,
             notes,

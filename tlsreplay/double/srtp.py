@@ -30,7 +30,7 @@ def negotiated(h: Handshake) -> int | None:
 
 
 def keying_material(conversation: Conversation) -> bytes | None:
-    """The client's key, the server's key, the client's salt and the server's salt (§4.2)."""
+    """RFC 5764 §4.2. A renegotiation does not change it."""
     schedule = [*conversation.earlier, conversation.schedule][0]
     size = _SIZES.get(negotiated(schedule.h) or 0)
     if not size or not schedule.h.is_complete:

@@ -129,7 +129,9 @@ class RecordedSteps:
     @property
     def offers_session(self) -> bool:
         """Whether the client can only do as recorded if it holds a session."""
-        return self.handshake.resumed or any(step.epoch is Epoch.EARLY for step in self.steps)
+        wrong_binder = any(step.wrong_proof for step in self.steps if step.kind is m.ClientHello)
+        early_data = any(step.epoch is Epoch.EARLY for step in self.steps)
+        return self.handshake.resumed or early_data or wrong_binder
 
     @property
     def is_whole(self) -> bool:

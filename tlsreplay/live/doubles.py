@@ -13,6 +13,7 @@ from tlsreplay.double.expectation import Expectation
 from tlsreplay.double.factory import DoubleFactory, make_factory, make_server_factory
 from tlsreplay.double.options import Options
 from tlsreplay.double.result import Result
+from tlsreplay.double.resuming import NoSecondConnection, after_first_connection
 from tlsreplay.errors import Error, UsageError
 from tlsreplay.formats.text import StrPath
 from tlsreplay.formats.transcript import Transcript
@@ -79,6 +80,11 @@ class _Double:
     def ca_file(self) -> str:
         """A PEM file with the CA that signs this double's certificate."""
         return self._files.ca()
+
+    @property
+    def fingerprint(self) -> str:
+        """The SHA-256 of this double's certificate, as SDP writes it."""
+        return self._factory.fingerprint
 
     @property
     def crl_file(self) -> str:
@@ -300,34 +306,25 @@ def play_client(
     stop: threading.Event | None = None,
 ) -> Result:
     """A client that resumes first needs a session, so it may connect twice."""
-    if not factory.resumes or factory.session:
-        return running.run(dial(), factory.connection(), timeout, stop)
-    first = running.run(dial(), factory.connection(faults=False), timeout, stop)
+    results: list[Result] = []
 
-    def only_first(reason: str) -> Result:
-        first.notes.append(f"did not resume: {reason}")
-        for_second = [fault for fault in factory.faults if fault not in first._faults]
-        first._faults, first._unapplied = factory.faults, [*first._unapplied, *for_second]
-        return first
+    def play(is_last: bool) -> Result:
+        results.append(running.run(dial(), factory.connection(faults=is_last), timeout, stop))
+        return results[-1]
 
-    if not first.ok:
-        return only_first("the connection that was to get a session failed")
-    if not factory.session:
-        return only_first("the server issued no session")
-    try:
-        channel = dial()
-    except Error as error:
-        return only_first(str(error))
-    second = running.run(channel, factory.connection(), timeout, stop)
-    if not factory.faults and not second.ok and not second.transcript.stream(SERVER):
-        return only_first("the server took no second connection")
-    if _tests_a_fault(first) and not _tests_a_fault(second):
-        second._timeline = first._timeline  # the reaction to the fault was in the first connection
-    second._faults = [*first._faults, *second._faults]
-    declined = "" if second.resumed or not second.version else ", but the server declined it"
-    second.notes.append(f"connected once before, to get a session{declined}")
-    return second
+    def resume(is_last: bool) -> Result:
+        if not is_last:
+            return play(False)
+        if not results[0].ok:
+            raise NoSecondConnection("the connection that was to get a session failed")
+        if not factory.session:
+            raise NoSecondConnection("the server issued no session")
+        try:
+            second = play(True)
+        except Error as error:
+            raise NoSecondConnection(error) from None
+        if not factory.faults and not second.ok and not second.transcript.stream(SERVER):
+            raise NoSecondConnection("the server took no second connection")
+        return second
 
-
-def _tests_a_fault(result: Result) -> bool:
-    return any(not fault.is_setup for fault in result._faults)
+    return after_first_connection(resume, factory.faults) if factory.needs_session else play(True)

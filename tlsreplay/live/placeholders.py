@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.errors import UsageError
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.sides import CLIENT, Side
@@ -17,6 +18,7 @@ class Placeholders(NamedTuple):
     keylog: str = os.devnull
     session: str | None = None
     connections: int | None = None
+    double: DoubleFactory | None = None  # if it is another than the one that `files` are for
 
     def fill(self, command: Sequence[str]) -> list[str]:
         """Other braces stay as they are, since an argument may be a program's source."""
@@ -25,6 +27,7 @@ class Placeholders(NamedTuple):
             "{ca}": lambda: self._files().ca(),
             "{cert}": lambda: self._files().certificate(),
             "{key}": lambda: self._files().key(),
+            "{fingerprint}": lambda: (self.double or self._files().factory).fingerprint,
             "{keylog}": lambda: self.keylog,
             "{session}": lambda: self.session or "{session}",
             "{connections}": lambda: self.connections or "{connections}",
@@ -35,7 +38,7 @@ class Placeholders(NamedTuple):
 
     def _files(self) -> PeerFiles:
         if not self.files:
-            raise UsageError("a relay has no {ca}, {cert} or {key}: name files of your own")
+            raise UsageError("a relay has no {ca}, {cert}, {key} or {fingerprint}: give your own")
         return self.files
 
 

@@ -7,6 +7,7 @@ from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.faults.breaking import is_break, scenario_for
 from tlsreplay.double.faults.table import only_sender
 from tlsreplay.double.result import Result
+from tlsreplay.double.resuming import after_first_connection
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
@@ -57,9 +58,13 @@ def share_settings(given: dict[str, Any]) -> dict[Side, dict[str, Any]]:
 
 def in_memory(client: DoubleFactory, server: DoubleFactory) -> Recording:
     """The conversation of two of our own sides."""
-    if client.resumes and not client.session:
-        converse(client.connection(faults=False), server.connection(faults=False))
-    results = converse(client.connection(), server.connection())
+    results: list[Result] = []
+
+    def play(is_last: bool) -> Result:
+        results[:] = converse(*(each.connection(faults=is_last) for each in (client, server)))
+        return results[0]
+
+    results[0] = after_first_connection(play) if client.needs_session else play(True)
     # With a fault, each side may know secrets that the other never derived.
     keylog = dict.fromkeys(entry for result in results for entry in result.transcript.keylog)
     # A fault that never applied matters most; after that, the side that sent an alert knows why.

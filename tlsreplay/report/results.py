@@ -17,7 +17,11 @@ _JSON_FIELDS = (
 
 def fields(result: Result) -> dict[str, object]:
     """For --json."""
-    return {name: getattr(result, name) for name in _JSON_FIELDS}
+    found = {name: getattr(result, name) for name in _JSON_FIELDS}
+    if result.srtp_profile:
+        keys = result.srtp_keying_material
+        found |= {"srtp_profile": result.srtp_profile, "srtp_keying_material": keys and keys.hex()}
+    return found
 
 
 def reaction(result: Result, expectation: Expectation | None = None) -> str:
@@ -53,6 +57,8 @@ def lines(name: str, result: Result, expectation: Expectation | None = None) -> 
     is_good = not expectation.exit_code(result) if expectation else result.ok
     word = paint("ok", "green") if is_good else paint("failed", "red")
     applied = [f"applied: {fault}" for fault in result.applied_faults]
+    if keys := result.srtp_keying_material:
+        applied.append(f"{result.srtp_profile}, with the keying material {keys.hex()}")
     if expectation or _has_faults(result):
         unmet = f"; expected {expectation}" if expectation and not is_good else ""
         applied.append(reaction(result, expectation) + unmet)

@@ -3,6 +3,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -13,6 +14,8 @@ from tlsreplay.cli import liveoptions, playing, signals
 from tlsreplay.cli.options import Reading, reading_options, warn
 from tlsreplay.cli.saving import Saver
 from tlsreplay.double.factory import DoubleFactory, make_factory
+from tlsreplay.double.result import Result
+from tlsreplay.double.resuming import NoSecondConnection, after_first_connection
 from tlsreplay.errors import Error, UsageError
 from tlsreplay.formats.store import KEYLOG_SUFFIX
 from tlsreplay.live import recording, running, sockets
@@ -202,18 +205,21 @@ def _play(
         return recording.in_memory(client, server)
     factory = make_factory(SERVER if listen else CLIENT, None, **given)
     write_ca(factory)
-    if listen:
-        with _listening(listen, factory.profile.transport) as listener:
-            # With --resume, the first connection only gives the client its session.
-            for last in [False] * factory.profile.resume + [True]:
-                channel, stop = sockets.accept(listener, timeout), threading.Event()
-                signals.on_interrupt(stop.set)  # from here on there is something to save
-                result = running.run(channel, factory.connection(faults=last), timeout, stop)
-                signals.interrupt_on_sigterm()
-                if stop.is_set():
-                    return recording.Recording.of(result)._replace(problem=recording.INTERRUPTED)
-    else:
-        target = parse_address(connect or "")
-        transport = factory.profile.transport
-        result = play_client(factory, lambda: sockets.dial(target, timeout, transport), timeout)
-    return recording.Recording.of(result)
+    transport, stop = factory.profile.transport, threading.Event()
+    if not listen:
+        dial = partial(sockets.dial, parse_address(connect or ""), timeout, transport)
+        return recording.Recording.of(play_client(factory, dial, timeout))
+    with _listening(listen, transport) as listener:
+
+        def serve(is_last: bool) -> Result:
+            if stop.is_set():
+                raise NoSecondConnection("it was interrupted")
+            signals.interrupt_on_sigterm()
+            channel = sockets.accept(listener, timeout)
+            signals.on_interrupt(stop.set)  # from here on there is something to save
+            return running.run(channel, factory.connection(faults=is_last), timeout, stop)
+
+        result = after_first_connection(serve) if factory.profile.resume else serve(True)
+    signals.interrupt_on_sigterm()
+    taken = recording.Recording.of(result)
+    return taken._replace(problem=recording.INTERRUPTED) if stop.is_set() else taken

@@ -100,7 +100,7 @@ def _once(
     reporter: playing.Reporter,
 ) -> int:
 
-    reporter.announce(listener.address)
+    reporter.announce(listener.address, factory)
     try:
         with listener:
             channel = sockets.accept(listener, timeout)
@@ -162,7 +162,7 @@ def _many(
     with closing(background):
         background.serve(listener, factory, timeout)
         signals.on_interrupt(threading.Thread(target=wind_down, daemon=True).start)
-        reporter.announce(listener.address)
+        reporter.announce(listener.address, factory)
         for number in range(1, factory.recording_count + 1) if once else count(1):
             try:
                 # A client may take `timeout` to come, and its connection as long again.
