@@ -29,13 +29,14 @@ _JOBS = {
     },
     "Test a TLS library": {
         "check": "Tell which rules a client or server fails to enforce.",
+        "replayer": "Print a program that replays a saved run of check offline.",
         "serve": "Be a server for real clients.",
         "connect": "Be a client for a real server.",
         "bisect": "Find what in a ClientHello makes a server fail.",
     },
     "Convert": {
         "import": "Turn a packet capture or a log into transcripts.",
-        "export": "Write transcripts as a capture that Wireshark opens decrypted.",
+        "export": "Write transcripts as a capture for Wireshark, or as plain bytes.",
     },
 }
 _COMMANDS = [name for commands in _JOBS.values() for name in commands]
@@ -48,7 +49,7 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for job, commands in _JOBS.items():
             with formatter.section(job):
-                formatter.write_dl([(f"{name:7}", text) for name, text in commands.items()])
+                formatter.write_dl([(f"{name:8}", text) for name, text in commands.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
