@@ -152,3 +152,10 @@ def test_check_saves_through_no_link_that_leaves_its_folder(tmp_path, suffix):
     (saved / f"{name.replace('/', '_')}{suffix}").symlink_to(tmp_path / "outside")
     done = call("check", "client", "--only", name, "--save", saved, "--", "true", "{port}")
     assert done.returncode == 2 and "a link leads it out of" in done.stderr
+
+
+def test_record_saves_through_no_link_that_leaves_its_folder(tmp_path):
+    (flows := tmp_path / "flows").mkdir()
+    (flows / "connection-0001.txt.keylog").symlink_to(tmp_path / "outside")
+    done = call("record", flows, "--", "true", "{port}")
+    assert done.returncode == 2 and "a link leads it out of" in done.stderr

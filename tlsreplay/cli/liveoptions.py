@@ -21,7 +21,6 @@ def _bytes(context: click.Context, option: object, given: str | tuple[str, ...] 
 
 
 def seconds(context: click.Context, option: object, given: float) -> float:
-
     return checked_timeout(given)
 
 

@@ -1,5 +1,6 @@
 """What the commands that play a side share as they run: files and reports."""
 
+import fnmatch
 import json
 import os
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from tlsreplay.double.expectation import UNTESTED, Expectation
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.result import Result
 from tlsreplay.errors import Error, FormatError, UsageError
+from tlsreplay.formats.folders import check_inside
 from tlsreplay.formats.store import dump, write_atomically
 from tlsreplay.live.peerfiles import ca_pem
 from tlsreplay.pki.certificates import authority
@@ -21,15 +23,14 @@ from tlsreplay.report.terminal import safe
 from tlsreplay.sides import CLIENT
 
 
-def write_ca(factory: "DoubleFactory", ca_out: str | None, crl_out: str | None) -> None:
-
+def write_ca(factory: DoubleFactory, ca_out: str | None, crl_out: str | None) -> None:
     if ca_out:
         write_atomically(ca_out, [ca_pem(factory).encode()])
     if crl_out:
         write_atomically(crl_out, [crl_pem(authority(factory.profile.seed)).encode()])
 
 
-def check_faults_within(factory: "DoubleFactory", connections: int, limit: str) -> None:
+def check_faults_within(factory: DoubleFactory, connections: int, limit: str) -> None:
     """Refuse a fault that is for a later connection than the command will have.
 
     `limit` names the command or flag that allows no more.
@@ -60,6 +61,8 @@ def make_folder(path: str) -> None:
     os.makedirs(path, exist_ok=True)
     if not os.access(path, os.W_OK):
         raise UsageError(f"{path}: cannot write to this folder")
+    for name in fnmatch.filter(os.listdir(path), "connection-*"):
+        check_inside(os.path.join(path, name), path)
 
 
 def check_apart(inputs: Iterable[str | None], **outputs: str | None) -> None:
@@ -88,15 +91,13 @@ class Reporter:
     """How `serve` and `connect` tell of each connection, by their --expect and --json."""
 
     def __init__(self, expect: str | None, as_json: bool) -> None:
-
         self.expectation = None if expect is None else Expectation.parse(expect)
         self.as_json = as_json
 
-    def expectation_for(self, result: "Result") -> "Expectation | None":
-
+    def expectation_for(self, result: Result) -> "Expectation | None":
         return self.expectation or Expectation.by_default(result)
 
-    def announce(self, address: tuple[str, int], factory: "DoubleFactory") -> None:
+    def announce(self, address: tuple[str, int], factory: DoubleFactory) -> None:
         """A peer that negotiates SRTP trusts no CA, and needs the fingerprint."""
         pin = {"fingerprint": factory.fingerprint} if factory.profile.srtp else {}
         if self.as_json:
@@ -107,7 +108,6 @@ class Reporter:
             click.echo(f"fingerprint sha-256 {factory.fingerprint}")
 
     def no_connection(self, name: str, reason: str) -> ConnectionReport:
-
         fields = {"connection": name, "ok": False, "problem": reason, "reaction": "untested"}
         text = json.dumps(fields) if self.as_json else safe(f"{name}: untested: {reason}")
         return ConnectionReport(text, UNTESTED if self.expectation else 1)
@@ -119,9 +119,8 @@ class Reporter:
         return self.no_connection(name, str(error)).print()
 
     def saved(
-        self, name: str, result: "Result", record: str | None, interrupted: bool = False
+        self, name: str, result: Result, record: str | None, interrupted: bool = False
     ) -> ConnectionReport:
-
         expectation = self.expectation_for(result)
         code = expectation.exit_code(result) if expectation else int(not result.ok)
         lines, saved, error = results.lines(name, result, expectation), None, None

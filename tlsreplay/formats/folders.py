@@ -109,13 +109,17 @@ def check_replaceable(path: str, folder: str) -> None:
     A checkout may hold a link there, or a manifest may name a file that is something else.
     """
     keylog = path + KEYLOG_SUFFIX
-    for name in path, keylog:
-        if not Path(os.path.realpath(name)).is_relative_to(os.path.realpath(folder)):
-            raise UsageError(f"{name}: not written, since a link leads it out of {folder or '.'}")
+    check_inside(path, folder)
+    check_inside(keylog, folder)
     if os.path.exists(path) and not _is_only_a_transcript(path):
         raise UsageError(f"{path}: not replaced, since it does not start as a transcript does")
     if not os.path.realpath(keylog).endswith(KEYLOG_SUFFIX):
         raise UsageError(f"{keylog}: not replaced, since it is a link to another kind of file")
+
+
+def check_inside(path: str, folder: str) -> None:
+    if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+        raise UsageError(f"{path}: not written, since a link leads it out of {folder or '.'}")
 
 
 def _is_only_a_transcript(path: str) -> bool:

@@ -58,7 +58,7 @@ def command(
     playing.write_ca(factory, ca_out, crl_out)
     stop = threading.Event()
 
-    def dial() -> "Channel":
+    def dial() -> Channel:
         channel = sockets.dial(target, timeout, factory.profile.transport)
         signals.on_interrupt(stop.set)  # from here on there is something to report and save
         return channel

@@ -60,6 +60,5 @@ def command(
 
 
 def _by_name(folder: str, reading: Reading) -> dict[str, str]:
-
     paths = find_transcripts([folder], reading.exclude).paths
     return {os.path.relpath(path, folder): path for path in paths}

@@ -28,7 +28,6 @@ _RECORDS_TO_A_STEP = 4096  # of the progress bar
 def _parse_hosts(
     context: click.Context, option: object, values: tuple[str, ...]
 ) -> frozenset[bytes]:
-
     try:
         return frozenset(ip_address(value.strip("[]")).packed for value in values)
     except ValueError as error:
@@ -112,9 +111,8 @@ def command(
 
 
 def _search(
-    file: BufferedReader, selection: "Selection", secrets: "KeyLogIndex", importer: "Importer"
-) -> "Search":
-
+    file: BufferedReader, selection: Selection, secrets: KeyLogIndex, importer: Importer
+) -> Search:
     path = importer.source
     if magic.may_be_capture(file):
         from tlsreplay.captures.scan import Scan  # these two load scapy

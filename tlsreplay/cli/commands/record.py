@@ -28,7 +28,7 @@ from tlsreplay.live.relay import DatagramRelay, StreamRelay
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER, SIDES
 
-_WriteCa = Callable[["DoubleFactory"], None]
+_WriteCa = Callable[[DoubleFactory], None]
 
 
 @click.command("record")
@@ -80,7 +80,7 @@ def command(
     given |= {"psks": reading.psks, "keys": reading.keys}
     saver = Saver(keyring, reading.keylogs, bool(listen or connect or words), bool(given["faults"]))
 
-    def write_ca(factory: "DoubleFactory") -> None:
+    def write_ca(factory: DoubleFactory) -> None:
         playing.write_ca(factory, ca_out, crl_out)
 
     if words:
@@ -138,8 +138,8 @@ def _numbered(out: str) -> Iterator[str]:
 
 
 def _run(
-    client: "ClientCommand", connect: str | None, write_ca: _WriteCa, given: dict[str, Any]
-) -> list["Recording"]:
+    client: ClientCommand, connect: str | None, write_ca: _WriteCa, given: dict[str, Any]
+) -> list[Recording]:
     """The connections in which something was sent, of which there is at least one."""
 
     if connect:
@@ -159,15 +159,13 @@ def _run(
     return recorded
 
 
-def _listening(address: str, transport: "Transport") -> "Listener":
-
+def _listening(address: str, transport: Transport) -> Listener:
     listener = sockets.listen(parse_address(address), transport)
     playing.announce(listener.address)
     return listener
 
 
-def _relay(listen: str, connect: str, timeout: float) -> "Recording":
-
+def _relay(listen: str, connect: str, timeout: float) -> Recording:
     target = parse_address(connect)
     with _listening(listen, TLS) as listener:
         client = sockets.accept(listener, timeout)
@@ -181,8 +179,7 @@ def _relay(listen: str, connect: str, timeout: float) -> "Recording":
 
 def _relay_udp(
     listen: str, connect: str, timeout: float, keylogs: Sequence[str]
-) -> list["Recording"]:
-
+) -> list[Recording]:
     with DatagramRelay(parse_address(listen), parse_address(connect)) as relay:
         with suppress(KeyboardInterrupt):  # with no end of stream, that is a way to finish
             playing.announce(relay.address)
@@ -196,8 +193,7 @@ def _play(
     write_ca: _WriteCa,
     timeout: float,
     given: dict[str, Any],
-) -> "Recording":
-
+) -> Recording:
     if not listen and not connect:
         settings = recording.share_settings(given)
         client, server = (make_factory(side, None, **settings[side]) for side in SIDES)

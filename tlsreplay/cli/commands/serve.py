@@ -93,13 +93,12 @@ def command(
 
 
 def _once(
-    listener: "Listener",
-    factory: "DoubleFactory",
+    listener: Listener,
+    factory: DoubleFactory,
     timeout: float,
     record: str | None,
     reporter: playing.Reporter,
 ) -> int:
-
     reporter.announce(listener.address, factory)
     try:
         with listener:
@@ -113,8 +112,8 @@ def _once(
 
 
 def _many(
-    listener: "Listener",
-    factory: "DoubleFactory",
+    listener: Listener,
+    factory: DoubleFactory,
     timeout: float,
     record: str | None,
     reporter: playing.Reporter,
@@ -127,7 +126,7 @@ def _many(
     codes: set[int] = set()  # of all the connections
     judged: set[int] = set()  # of those that were tested against an expectation
 
-    def save(number: int, outcome: "ResultOrError") -> playing.ConnectionReport:
+    def save(number: int, outcome: ResultOrError) -> playing.ConnectionReport:
         """Nothing that goes wrong with one connection may end the others."""
         name = f"connection {number}"
         if isinstance(outcome, BaseException):
