@@ -91,7 +91,7 @@ def _starter(request: pytest.FixtureRequest, kind: type[_D]) -> Iterator[Callabl
 def tls_server(request: pytest.FixtureRequest) -> Iterator[Callable[..., Server]]:
     """`tls_server(transcript=None, **options)` gives a tlsreplay.Server, checked after the test.
 
-    A client that deviates fails the test, unless there are `faults` or `expect_failure=True`.
+    A client that deviates fails the test. With `faults`, it has to do as the RFC demands.
     """
     from tlsreplay import Server
 
@@ -102,7 +102,7 @@ def tls_server(request: pytest.FixtureRequest) -> Iterator[Callable[..., Server]
 def tls_client(request: pytest.FixtureRequest) -> Iterator[Callable[..., Client]]:
     """`tls_client(transcript=None, address=None, **options)` gives a tlsreplay.Client, likewise.
 
-    A server that deviates fails the test, unless there are `faults` or `expect_failure=True`.
+    A server that deviates fails the test. With `faults`, it has to do as the RFC demands.
     """
     from tlsreplay import Client
 

@@ -313,10 +313,10 @@ def test_connect_plays_a_file_and_records(tmp_path, file_first):
     assert tlsreplay.verify(tlsreplay.load(tmp_path / "out")).status == "verified"
 
 
-def test_connect_exits_1_if_the_server_refuses_a_fault():
+def test_connect_exits_0_if_the_server_refuses_a_flaw():
     with tlsreplay.Client() as double, ssl_server(double.server_context()) as (address, _):
         result = call("connect", "{}:{}".format(*address), "--fault", "corrupt:Finished")
-    assert result.returncode == 1
+    assert result.returncode == 0
     assert "the server sent the alert decrypt_error" in result.stdout
 
 

@@ -102,7 +102,7 @@ def test_a_client_that_never_connects_is_waited_for_only_twice(client_files):
     peer = CommandClient(["sh", "-c", "exec sleep 600", "{port}"], client_files, 0.05)
     verdicts(peer, "tls1[01]/finished/finished")
     peer.timeout = 600  # which a third wait would take
-    assert set(verdicts(peer, "tls13/finished/finished").values()) == {"skipped"}
+    assert set(verdicts(peer, "tls13/finished/finished").values()) == {"untested"}
 
 
 def test_a_version_that_it_lacks_is_skipped(check):

@@ -25,8 +25,8 @@ def test_the_manual_s_examples(pytester):
 
 def test_a_client_that_cannot_connect_fails_rather_than_skips(client_files):
     scenario = ClientScenario(battery("client")[0], client_files)
-    with pytest.raises(pytest.fail.Exception, match=r"(?s)nothing could be tested.*ZeroDivision"):
-        scenario.run(lambda target: 1 / 0)
+    with pytest.raises(pytest.fail.Exception, match=r"(?s)nothing could be tested.*FileNotFound"):
+        scenario.run(lambda target: open("/nonexistent/ca.pem"))  # noqa: SIM115
 
 
 def test_a_server_has_to_be_on_loopback(server_files, monkeypatch):

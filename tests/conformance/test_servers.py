@@ -108,7 +108,7 @@ def test_a_server_at_an_address_that_stops_answering(server_files):
 
     with serving(handle, threads=False) as address:
         found = verdicts(prepared(address, timeout=1), FINISHED, "tls13/finished/record-mac")
-    assert list(found.values()) == ["crashed", "skipped"]
+    assert list(found.values()) == ["crashed", "untested"]
 
 
 @pytest.mark.parametrize(

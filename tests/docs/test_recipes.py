@@ -69,6 +69,10 @@ def test_the_shell_examples_print_what_is_shown(tmp_path, script, shown):
     assert done.stdout.decode() == shown, done.stderr
 
 
+DEMANDED = {"cert:expired", "cert:wrong-host", "cert:self-signed", "cert:untrusted-root"}
+DEMANDED |= {"cert:missing-intermediate", "cert:wrong-purpose"}
+
+
 @pytest.mark.parametrize(
     ("options", "error"), rows("Python's `ssl` says") + rows("The client says")
 )
@@ -82,7 +86,9 @@ def test_a_host_that_must_be_refused(tmp_path, options, error):
             context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
         with pytest.raises(ssl.SSLError, match=rf"{error}(?! in)"):
             ssl_client(address, context)
-        assert finished(child)[0] == 1
+        code, output = finished(child)
+        # It exits 0 where the RFC demands the refusal, and 1 where that is the client's policy.
+        assert code == (0 if DEMANDED & set(options) else 1), output
 
 
 @pytest.mark.parametrize(("options", "shown"), rows("The conversation shows"))

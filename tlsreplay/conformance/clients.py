@@ -1,8 +1,6 @@
 """A client under test: a command, or a Python function. It connects to a double that we start."""
 
 import os
-import re
-import signal
 import tempfile
 import threading
 import time
@@ -12,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from tlsreplay import addresses
+from tlsreplay.conformance.crashes import PYTHON_BUGS, crash_of
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.timeline import Kind
@@ -20,18 +19,13 @@ from tlsreplay.live.channel import Listener
 from tlsreplay.live.external import External
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.live.placeholders import Placeholders, holds, require_port
+from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT
 
 _INPUT = "hello\n"  # for a client that sends what it reads, such as `openssl s_client`
 _POLL_SECONDS = 0.02
 _ENDINGS = (Kind.ALERT, Kind.CLOSE_NOTIFY, Kind.END_OF_STREAM)
 _MOST_ABSENCES = 2  # after so many timeouts, a client that has never connected is given up
-# Go, Rust and the sanitizers report a memory error and exit, with no signal. Other panics do not
-# count: a small client may well end so when its handshake fails.
-_CRASH_REPORT = re.compile(
-    r"(?m)^\s*(panic: runtime error: |index out of bounds: |range \w+ index \d+ out of range "
-    r"|attempt to \w+ with overflow|SUMMARY: (Address|Memory)Sanitizer: (?!\d+ byte)).*"
-)
 
 
 class _Client(Peer):
@@ -62,10 +56,10 @@ class CommandClient(_Client):
     """It is run once for each scenario, or with {session} once for each connection."""
 
     def __init__(
-        self, command: list[str], files: PeerFiles, timeout: float, dtls: bool = False
+        self, command: list[str], files: PeerFiles, timeout: float, transport: Transport = TLS
     ) -> None:
         require_port(command, CLIENT)
-        super().__init__(timeout, dtls)
+        super().__init__(timeout, transport)
         self.command, self.files = command, files
         self.can_resume = holds(command, "connections") or holds(command, "session")
         self._exits = True  # until it has outlived a connection with no fault
@@ -93,27 +87,21 @@ class CommandClient(_Client):
                 elif connections > 1:
                     attempt = self._serve(listener, factory, client.has_exited)
             client.end_input()
+            hang = None
             if attempt.result and attempt.timeline.has(*_ENDINGS):
                 client.wait(self.timeout if self._exits else _POLL_SECONDS, self.stop)
-                if client.exit_code is None and not factory.faults:
+                if not client.has_exited() and not factory.faults:
                     self._exits = False
+                elif not client.has_exited() and self._exits and not self.stop.is_set():
+                    hang = (
+                        f"it ended the connection, and was still running {self.timeout:g} s later"
+                    )
             code = client.exit_code
             succeeded = None if code is None else code == 0
-            crash = client.crash or _crash_under_a_shell(code) or _reported_crash(client)
-            return attempt._replace(crash=crash, succeeded=succeeded, output=client.output)
-
-
-def _crash_under_a_shell(code: int | None) -> str | None:
-    """A shell that runs the client reports a signal as 128 and its number."""
-    for number in signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE:
-        if code == 128 + number:
-            return f"the client exited with status {code}, as a shell does after {number.name}"
-    return None
-
-
-def _reported_crash(client: External) -> str | None:
-    found = _CRASH_REPORT.search(client.printed) if client.exit_code else None
-    return f"the client crashed: {found[0].strip()}" if found else None
+            crashed = crash_of(client) or Attempt(output=client.output)
+            return attempt._replace(
+                crash=crashed.crash, hang=hang, succeeded=succeeded, output=crashed.output
+            )
 
 
 def _without_second(first: Attempt) -> Attempt:
@@ -139,9 +127,9 @@ class FunctionClient(_Client):
         function: Callable[[Target], object],
         files: PeerFiles,
         timeout: float,
-        dtls: bool = False,
+        transport: Transport = TLS,
     ) -> None:
-        super().__init__(timeout, dtls)
+        super().__init__(timeout, transport)
         self.function, self.files = function, files
 
     def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:
@@ -158,13 +146,14 @@ class FunctionClient(_Client):
             return self._call(listener, factory, target)
 
     def _call(self, listener: Listener, factory: DoubleFactory, target: Target) -> Attempt:
-        returned, output = threading.Event(), []
+        returned, output, crash = threading.Event(), [], None
         with ThreadPoolExecutor(1) as pool:
             served = pool.submit(self._serve, listener, factory, returned.is_set)
             try:
                 self.function(target)
             except Exception as error:
                 output = ["the client raised:", f"  {error!r}"]
+                crash = f"the client crashed: {error!r}" if isinstance(error, PYTHON_BUGS) else None
             finally:
                 returned.set()
-            return served.result()._replace(succeeded=not output, output=output)
+            return served.result()._replace(crash=crash, succeeded=not output, output=output)

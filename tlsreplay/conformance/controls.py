@@ -22,6 +22,7 @@ def lacks_version(scenario: Scenario, plain: Attempt) -> Outcome:
     skip = Skip(
         f"the {peer_of(scenario.side)} completes no connection in {version}",
         f"turn that version on, or pass --skip '{prefix}/*'",
+        is_by_error=True,
     )
     return skipped(scenario, skip, plain, plain.failure)
 
@@ -36,6 +37,7 @@ def ruled_out(scenario: Scenario, control: Attempt) -> Outcome | None:
         skip = Skip(
             f"the {peer} completes no connection with {_asked_for(scenario)}",
             f"turn that on in the {peer}, if it has it",
+            is_by_error=True,
         )
         return skipped(scenario, skip, control, control.failure)
     if scenario.needs_resumption and not control.result.resumed:

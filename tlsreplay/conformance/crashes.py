@@ -6,11 +6,16 @@ An uncaught TLS or socket error is no bug: a small client may well end so when i
 import re
 import signal
 import struct
+import time
 from typing import NamedTuple
 
-_SHOWN_LINES = 12
+from tlsreplay.conformance.peer import Attempt
+from tlsreplay.live.external import External
+
+_FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+_SHOWN_LINES = 8
 _LINES_BEFORE = 6  # Python names the error last, after the calls that led to it
-PYTHON_BUGS = (
+PYTHON_BUGS: tuple[type[Exception], ...] = (
     *(IndexError, KeyError, TypeError, AttributeError, NameError, UnboundLocalError),
     *(ZeroDivisionError, OverflowError, RecursionError, MemoryError, struct.error),
 )
@@ -62,9 +67,16 @@ def find_report(printed: str) -> Report | None:
     return None
 
 
-def signal_under_a_shell(code: int | None) -> str | None:
-    """A shell that runs the peer reports a signal as 128 and its number."""
-    for number in signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGBUS:
-        if code == 128 + number:
-            return f"exited with status {code}, as a shell does after {number.name}"
-    return None
+def crash_of(peer: External) -> Attempt | None:
+    """How a command has crashed, if it has, with the head of its report."""
+    report, code = find_report(peer.printed), peer.exit_code
+    crash = f"the {peer.side} crashed: {report.headline}" if report else peer.crash
+    for number in _FATAL_SIGNALS:
+        if not crash and code == 128 + number:
+            crash = (
+                f"the {peer.side} exited with status {code}, as a shell does after {number.name}"
+            )
+    head = [f"the {peer.side} printed:", *(f"  {line}" for line in report.lines)] if report else []
+    return (
+        Attempt(crash=crash, output=head or peer.output, ended=time.monotonic()) if crash else None
+    )

@@ -14,21 +14,23 @@ from tlsreplay.double.scenarios import Scenario
 from tlsreplay.errors import UsageError
 from tlsreplay.live import sockets
 from tlsreplay.live.peerfiles import PeerFiles
+from tlsreplay.protocol.state import TLS
+from tlsreplay.transport.dtls.rules import DTLS
 
 
 class _ScenarioTest:
     def __init__(self, scenario: Scenario, files: PeerFiles) -> None:
         self._scenario, self._files = scenario, files
-        self._dtls = "dtls" in scenario.setup.options
+        self._transport = DTLS if "dtls" in scenario.setup.options else TLS
         self.name, self.rule = scenario.name, scenario.rule_id
 
     def _run(self, peer: Peer, strict: bool) -> str:
         __tracebackhide__ = True
-        runner = Runner(peer)
-        outcome = runner.run_one(self._scenario)
+        outcome = Runner(peer).run_one(self._scenario)
+        if outcome.verdict == "untested":
+            lines = nothing_tested(outcome.detail, outcome.attempt.output)
+            pytest.fail("\n".join(lines), pytrace=False)
         if outcome.verdict == "skipped":
-            if start := runner.failed_start():  # or a broken peer would skip every test
-                pytest.fail("\n".join(nothing_tested(start.failure, start.output)), pytrace=False)
             pytest.skip(outcome.detail)
         if outcome.fails(strict):
             lines = CheckReport(self.name, [outcome], peer.options).explanation(outcome)
@@ -44,7 +46,9 @@ class ClientScenario(_ScenarioTest):
     ) -> str:
         """Call `client` for each connection, and fail or skip the test by what it does."""
         __tracebackhide__ = True
-        peer = FunctionClient(client, self._files, sockets.checked_timeout(timeout), self._dtls)
+        peer = FunctionClient(
+            client, self._files, sockets.checked_timeout(timeout), self._transport
+        )
         return self._run(peer, strict)
 
 
@@ -63,6 +67,6 @@ class ServerScenario(_ScenarioTest):
         target = addresses.parse_address(address)
         if not addresses.is_loopback(target[0]):
             raise UsageError(f"{target[0]} is not loopback; `tlsreplay check` has --allow-remote")
-        server = RunningServer(target, sockets.checked_timeout(timeout), {}, self._dtls)
+        server = RunningServer(target, sockets.checked_timeout(timeout), {}, self._transport)
         server.prepare()
         return self._run(server, strict)

@@ -30,6 +30,7 @@ class Skip(NamedTuple):
 
     cause: str
     cure: str
+    is_by_error: bool = False  # a connection failed, and the peer may have said why
 
 
 NO_ROOM = Skip(

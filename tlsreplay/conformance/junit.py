@@ -14,5 +14,7 @@ def _case(report: CheckReport, outcome: Outcome) -> JunitCase:
     message = f"{verdict}: {outcome.detail}"
     if report.fails(outcome):
         return JunitCase(name, "failure", verdict, message, list(report.explanation(outcome)))
+    if verdict == "untested":
+        return JunitCase(name, "error", verdict, message)
     is_skipped = verdict == "skipped" or report.is_known_failure(outcome)
     return JunitCase(name, "skipped" if is_skipped else None, verdict, message)

@@ -38,7 +38,7 @@ pre { overflow-x: auto; font-size: 13px }
 def page(report: CheckReport) -> bytes:
     groups = {
         verdict: group
-        for verdict in (*FAILING, *FAILING_IF_STRICT, "pass", "skipped")
+        for verdict in (*FAILING, *FAILING_IF_STRICT, "untested", "pass", "skipped")
         if (group := [outcome for outcome in report.outcomes if outcome.verdict == verdict])
     }
     links = "".join(f'<a href="#{verdict}">{verdict}</a>' for verdict in groups)

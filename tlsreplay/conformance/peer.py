@@ -9,7 +9,7 @@ from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.result import Result, timeline_of
 from tlsreplay.double.timeline import Kind, Timeline
 from tlsreplay.live.peerfiles import PeerFiles
-from tlsreplay.protocol.state import TLS
+from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import SERVER, Side, peer_of
 from tlsreplay.transport.dtls.rules import DTLS
 
@@ -18,12 +18,13 @@ class Attempt(NamedTuple):
     """One run of a double against the peer."""
 
     result: Result | None = None  # of its last connection, if that was made
-    error: str | None = None  # why it was not made
+    error: str | None = None  # why it was not made, or is of no use
     crash: str | None = None  # how the peer crashed, if it did
     succeeded: bool | None = None  # what a client says of itself, as by its exit status
     output: Sequence[str] = ()  # what the peer printed
     hang: str | None = None  # how it hung, if that was after the connection had ended
     timed_out: bool = False
+    ended: float = 0  # by the monotonic clock
 
     @property
     def timeline(self) -> Timeline:
@@ -33,7 +34,7 @@ class Attempt(NamedTuple):
     @property
     def failure(self) -> str | None:
         """Why a connection with no flaw in it did not get as far as the peer's data."""
-        if self.crash or not self.result:
+        if self.crash or self.error or not self.result:
             return self.crash or self.error
         timeline = self.timeline
         if (
@@ -50,10 +51,11 @@ class Peer:
 
     side: Side
     can_resume = True
+    can_restart = False  # whether `recover` starts it afresh
+    batch_size = 8  # how many scenarios may be played before it has to show that it still works
 
-    def __init__(self, timeout: float, dtls: bool = False) -> None:
-        self.timeout, self.dtls = timeout, dtls
-        self.transport = DTLS if dtls else TLS
+    def __init__(self, timeout: float, transport: Transport = TLS) -> None:
+        self.timeout, self.transport = timeout, transport
         self.options: dict[str, Any] = {"data": "answer"}  # what every double needs to talk to it
         self.stop = threading.Event()  # set to end the connections that are under way
 
@@ -61,9 +63,14 @@ class Peer:
         """Play `factory` against the peer. Of two connections, the first gives it a session."""
         raise NotImplementedError
 
+    @property
+    def versions(self) -> Sequence[str]:
+        """Those of its transport, from the latest on."""
+        return ("1.3", "1.2", "1.0") if self.transport is DTLS else ("1.3", "1.2", "1.1", "1.0")
+
     def speaking(self, version: str | None) -> dict[str, Any]:
         """The option with which a double asks for a version, or with None for any."""
-        if self.dtls:
+        if self.transport is DTLS:
             return {"dtls": version or "any"}
         return {"tls": version} if version else {}
 
@@ -71,9 +78,13 @@ class Peer:
         """Most of a scenario's time is spent waiting for the other process."""
         return min(3 * (os.cpu_count() or 1), 24)
 
-    def recover(self) -> bool:
-        """Called while nothing else runs. Returns whether the peer can take a connection now."""
-        return True
+    def trouble(self, patience: float) -> Attempt | None:
+        """How a peer that outlives its connections has crashed, if it does within so long."""
+        return None
+
+    def recover(self) -> Attempt | None:
+        """Called while nothing else runs. Returns why the peer can take no connection, if so."""
+        return None
 
 
 def files_for(side: Side) -> PeerFiles:

@@ -1,12 +1,14 @@
 """The results of `check` as text and JSON. What the peer printed stays text."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from tlsreplay.conformance.judge import DECLINED, Outcome, Verdict
+from tlsreplay.conformance.baseline import Baseline
+from tlsreplay.conformance.judge import DECLINED, Outcome, Skip, Verdict
 from tlsreplay.double.demands import demand_of
 from tlsreplay.double.options import flag
 from tlsreplay.double.reaction import read
@@ -15,7 +17,8 @@ from tlsreplay.report.terminal import paint, safe
 from tlsreplay.report.verdicts import counted
 from tlsreplay.sides import SERVER
 
-_OUTPUT_LINES = 6
+_OUTPUT_LINES = 8
+_ERROR = re.compile(r"error|fail|exception|fatal", re.IGNORECASE)
 
 
 @dataclass
@@ -25,22 +28,23 @@ class CheckReport:
     options: dict[str, Any]  # those that every double had
     address: str = "HOST:PORT"  # for `connect` to reproduce a failure
     strict: bool = False
-    baseline: frozenset[str] = frozenset()
+    baseline: Baseline = field(default_factory=Baseline)
 
     def fails(self, outcome: Outcome) -> bool:
-        return outcome.fails(self.strict) and outcome.scenario.name not in self.baseline
+        return outcome.fails(self.strict) and not self.baseline.excuses(outcome)
 
     def is_known_failure(self, outcome: Outcome) -> bool:
-        return outcome.fails(self.strict) and outcome.scenario.name in self.baseline
+        return outcome.fails(self.strict) and self.baseline.excuses(outcome)
 
     def is_fixed(self, outcome: Outcome) -> bool:
-        return outcome.scenario.name in self.baseline and outcome.verdict == "pass"
+        return self.baseline.lists(outcome.scenario) and outcome.verdict == "pass"
 
     @property
     def exit_code(self) -> int:
         if any(map(self.fails, self.outcomes)):
             return 1
-        return 3 if all(outcome.verdict == "skipped" for outcome in self.outcomes) else 0
+        verdicts = {outcome.verdict for outcome in self.outcomes}
+        return 3 if "untested" in verdicts or verdicts == {"skipped"} else 0
 
     def reproduction(self, outcome: Outcome) -> str:
         """The command that plays the scenario, and exits 0 once the peer does as it should."""
@@ -93,7 +97,34 @@ class CheckReport:
                 yield f"{name}: now passes, so its line can leave the baseline"
             elif verbose:
                 yield safe(f"{name}: {outcome.verdict}: {outcome.detail}")
+        yield from self.skips()
         yield self.summary()
+
+    def skips(self) -> Iterator[str]:
+        """How many were skipped for each cause, what would cure it, and the peer's own error."""
+        by_cause: dict[Skip, list[Outcome]] = {}
+        for outcome in self.outcomes:
+            if outcome.skip:
+                by_cause.setdefault(outcome.skip, []).append(outcome)
+        for skip, group in sorted(by_cause.items(), key=lambda item: -len(item[1])):
+            yield safe(f"{len(group)} skipped: {skip.cause}")
+            if error := _own_error(group[0]):
+                yield safe(f"  error: {error}")
+            yield safe(f"  cure:  {skip.cure}")
+        if by_cause:
+            yield ""
+
+    def untested(self) -> Iterator[str]:
+        """Why scenarios could not be run. This goes to standard error, whatever the format."""
+        untested = [outcome for outcome in self.outcomes if outcome.verdict == "untested"]
+        for detail, count in Counter(outcome.detail for outcome in untested).items():
+            output = next(each.attempt.output for each in untested if each.detail == detail)
+            if count == len(self.outcomes):
+                yield from nothing_tested(detail, output)
+            else:
+                yield from map(safe, (f"{count} untested: {detail}", *printed(output)))
+        if all(outcome.verdict == "skipped" for outcome in self.outcomes):
+            yield from nothing_tested(self.outcomes[-1].detail, ())
 
     def fields(self, outcome: Outcome) -> dict[str, object]:
         scenario = outcome.scenario
@@ -104,7 +135,7 @@ class CheckReport:
             "alert": outcome.alert,
             "detail": outcome.detail,
             "fails": self.fails(outcome),
-            "baseline": scenario.name in self.baseline,
+            "baseline": self.baseline.lists(scenario),
             "command": self.reproduction(outcome),
         }
 
@@ -132,8 +163,18 @@ def _expectation(outcome: Outcome) -> str:
     return f"refused:{scenario.alerts[0]}" if needs_alert else "refused"
 
 
+def _own_error(outcome: Outcome) -> str | None:
+    """How a control failed, with the line of the peer's output that is likeliest to say why."""
+    attempt = outcome.attempt
+    if not outcome.skip or not outcome.skip.is_by_error:
+        return None
+    lines = [line.strip() for line in attempt.output[1:] if line.strip()]
+    telling = [line for line in lines if _ERROR.search(line)] or lines
+    return f"{attempt.failure}; it printed: {telling[-1][:200]}" if telling else attempt.failure
+
+
 def printed(output: Sequence[str]) -> list[str]:
-    """The heading of what a peer printed, and the last lines of it."""
+    """The heading of what a peer printed, and the last lines of it. A crash report fits whole."""
     return [*output[:1], *output[1:][-_OUTPUT_LINES:]]
 
 

@@ -1,33 +1,33 @@
-"""Running scenarios against a peer: each after its control, and many at once."""
+"""Running many scenarios against a peer that may crash, or stop working, at any moment.
+
+A peer that refuses everybody has refused no flaw. So a result stands only once the peer has
+completed a later connection, and what was played before a sign of trouble is played again, alone.
+"""
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import NamedTuple
 
-from tlsreplay.conformance.controls import ruled_out
-from tlsreplay.conformance.endings import Probes, judge_ending
-from tlsreplay.conformance.judge import Outcome, judge
+from tlsreplay.conformance.judge import Outcome
 from tlsreplay.conformance.peer import Attempt, Peer
-from tlsreplay.double.demands import demand_of
-from tlsreplay.double.factory import DoubleFactory
-from tlsreplay.double.faults.fault import Fault
-from tlsreplay.double.faults.table import parse_fault
-from tlsreplay.double.options import checked
-from tlsreplay.double.profile import make_profile
-from tlsreplay.double.reaction import read
-from tlsreplay.double.scenarios import VERSIONS, Mark, Scenario, Setup, scenarios
+from tlsreplay.conformance.trials import Trials, version_of
+from tlsreplay.double.scenarios import Scenario, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
-from tlsreplay.errors import UsageError
-from tlsreplay.sides import Side, peer_of
+from tlsreplay.double.timeline import Kind
+from tlsreplay.sides import SERVER, Side
 
 # So many attempts that time out again when they run alone show that the load is not the cause.
 _TIMEOUTS_TO_BELIEVE = 5
-# A DTLS peer that lets this much of the timeout pass after a flaw has refused it.
-_SILENT_SHARE = 0.25
+_MOST_UNEXPLAINED = 3  # after so many stops that no scenario causes alone, the run ends
+# How long a server is watched for a crash that follows its last word: at first, and at the most.
+_SOON, _LATER = 0.3, 2.0
+# What a server may say to everybody when it is out of order.
+_VAGUE_ALERTS = (None, "handshake_failure", "internal_error", "access_denied")
+_SHOWS_THAT_IT_WORKED = ("accepted", "tolerated", "crashed")
 
 
 def battery(
@@ -45,135 +45,278 @@ def battery(
     return sorted(chosen, key=lambda scenario: scenario.name)
 
 
+class _Played(NamedTuple):
+    outcome: Outcome
+    ended: float
+
+
 class Runner:
     def __init__(self, peer: Peer, jobs: int = 1) -> None:
-        self.peer, self.jobs = peer, jobs
-        self._shared: dict[str, Attempt] = {}
-        self._locks: dict[str, threading.Lock] = {}
-        self._slots, self._queue = threading.Semaphore(jobs), threading.Lock()
-        self._timeouts_alone, self._load_has_mattered = 0, False
-
-    def run(self, chosen: Sequence[Scenario], tick: Callable[[], None]) -> list[Outcome]:
-        """The outcomes, in the order of their scenarios."""
-        pool = ThreadPoolExecutor(self.jobs)
-        try:
-            # The first runs alone: a client's first start may be slow, as when it is compiled.
-            futures = [pool.submit(self.run_one, scenario) for scenario in chosen[:1]]
-            wait(futures)
-            futures += [pool.submit(self.run_one, scenario) for scenario in chosen[1:]]
-            for future in as_completed(futures):
-                future.result()
-                tick()
-        except BaseException:
-            self.peer.stop.set()
-            raise
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return [future.result() for future in futures]
+        self.peer, self.jobs, self.trials = peer, jobs, Trials(peer)
+        self.stopped: Attempt | None = None  # how the peer failed, once it has stopped for good
+        self._played: dict[str, _Played] = {}  # by the scenario's name
+        self._working_version: str | None = None
+        self._unexplained = 0
+        self._tick: Callable[[], None] = lambda: None
 
     def run_one(self, scenario: Scenario) -> Outcome:
-        if scenario.connections > 1 and not self.peer.can_resume:
-            return Outcome(scenario, "skipped", "it needs {connections} or {session} in COMMAND")
-        if Mark.MUST_IF_REQUIRED in scenario.marks and self.peer.options.get("client_auth"):
-            scenario = scenario._replace(marks=scenario.marks | {Mark.MUST})
-        if reason := self._conflict(scenario):
-            return Outcome(scenario, "skipped", reason)
-        control = self.plain(scenario.setup.options.get("dtls" if self.peer.dtls else "tls"))
-        if not control.failure:
-            control = self._once(scenario.setup, scenario.connections)
-        elif Mark.MANDATORY in scenario.marks:
-            return Outcome(scenario, "skipped", control.failure or "", control)
-        if outcome := ruled_out(scenario, control):
-            return outcome
+        return self.run([scenario])[0]
 
-        setup, connections, faults = scenario.setup, scenario.connections, scenario.faults
-        attempt = self._attempt(setup, connections, faults, scenario.must_complete)
-        if (
-            attempt.crash
-            or not attempt.result
-            or not read(attempt.timeline, demand_of(scenario)).is_unclear
-        ):
-            return judge(scenario, attempt)
+    def run(
+        self, chosen: Sequence[Scenario], tick: Callable[[], None] = lambda: None
+    ) -> list[Outcome]:
+        """The outcomes, in the order of their scenarios."""
+        self._played, self._tick = {}, tick
+        self._start(chosen)
+        pending = deque(_batches(chosen, self.peer.batch_size, self.jobs))
+        while pending and not self.stopped:
+            self._investigate(*self._together(pending))
+        if self.jobs > 1:
+            self._repeat_timeouts()
+        if not self.stopped:
+            self._investigate(self.peer.trouble(_SOON), [])
+        return _with_crashed_controls(self._outcome(scenario) for scenario in chosen)
 
-        def in_last(spec: str) -> Fault:
-            return parse_fault(f"{spec}@{connections}", scenario.side)
+    def _outcome(self, scenario: Scenario) -> Outcome:
+        if played := self._played.get(scenario.name):
+            return played.outcome
+        assert self.stopped is not None
+        since = f"the {self.peer.side} had stopped working: " if self.trials.worked_at else ""
+        return Outcome(scenario, "untested", f"{since}{self.stopped.failure}", self.stopped)
 
-        probes = Probes(
-            alone=lambda fault: self._once(setup, connections, [in_last(fault)]),
-            after_faults=lambda fault: self._attempt(setup, connections, [*faults, in_last(fault)]),
-        )
-        return judge_ending(scenario, attempt, control, probes)
+    def _start(self, chosen: Sequence[Scenario]) -> None:
+        """Find a version that works. That runs alone, since a first start may be slow."""
+        wanted = sorted(filter(None, set(map(version_of, chosen))), reverse=True)
+        failures = []
+        for version in dict.fromkeys([*wanted, *self.peer.versions]):
+            plain = self.trials.plain(version)
+            trouble = self.peer.trouble(0)
+            if not plain.failure and not trouble:
+                self._working_version = version
+                return
+            failures.append(trouble._replace(result=plain.result) if trouble else plain)
+            if trouble:
+                self.peer.recover()
+        self.stopped = failure = failures[0]
+        if failure.crash and failure.result:
+            detail = f"with no fault at all, {failure.crash}"
+            self._record(Outcome(chosen[0], "crashed", detail, failure))
 
-    def plain(self, version: str | None) -> Attempt:
-        """A connection that asks nothing of the peer but this version."""
-        return self._once(Setup(self.peer.speaking(version)), 1)
+    # While all is well
 
-    def failed_start(self) -> Attempt | None:
-        """If the peer completes a connection in no version, how it failed in the latest."""
-        attempts = map(self.plain, ("1.3", "1.2", "1.0") if self.peer.dtls else VERSIONS.values())
-        return self.plain("1.3") if all(attempt.failure for attempt in attempts) else None
+    def _together(self, pending: deque[list[Scenario]]) -> tuple[Attempt | None, list[Scenario]]:
+        """Play batches until there is trouble. Returns that, and the scenarios now in doubt."""
+        troubles, doubtful, halt = list[Attempt](), list[Scenario](), threading.Event()
 
-    def _conflict(self, scenario: Scenario) -> str | None:
-        """Why a scenario does not go with the certificate that the user gave."""
-        if not self.peer.options.get("cert"):
+        def work() -> None:
+            while not halt.is_set() and not self.peer.stop.is_set():
+                try:
+                    batch = pending.popleft()
+                except IndexError:
+                    return
+                count, trouble = self._play(batch, halt)
+                if count < len(batch):
+                    pending.appendleft(batch[count:])
+                if trouble:
+                    troubles.append(trouble)
+                    halt.set()
+                if halt.is_set():
+                    doubtful.extend(batch[:count])
+
+        with ThreadPoolExecutor(self.jobs) as pool:
+            try:
+                for future in as_completed([pool.submit(work) for _ in range(self.jobs)]):
+                    future.result()
+            except BaseException:
+                self.peer.stop.set()
+                raise
+        return next(iter(troubles), None), doubtful
+
+    def _play(
+        self, batch: Sequence[Scenario], halt: threading.Event | None = None
+    ) -> tuple[int, Attempt | None]:
+        """Returns how many it has played, and the trouble that it then saw."""
+        for count, scenario in enumerate(batch, 1):
+            outcome = self.trials.outcome(scenario)
+            self._record(outcome)
+            is_last = count == len(batch) or bool(halt and halt.is_set())
+            trouble = self.peer.trouble(0)
+            if not trouble and (is_last or _may_be_out_of_order(outcome)):
+                trouble = self._probe_after(batch[:count])
+            if trouble or is_last:
+                return count, trouble
+        return 0, None
+
+    def _record(self, outcome: Outcome) -> None:
+        if outcome.scenario.name not in self._played:
+            self._tick()
+        self._played[outcome.scenario.name] = _Played(outcome, time.monotonic())
+
+    def _version_to_probe(self, scenario: Scenario) -> str | None:
+        version = version_of(scenario)
+        return version if version in self.trials.worked_at else self._working_version
+
+    def _is_confirmed(self, scenario: Scenario) -> bool:
+        """Whether the peer has completed a connection since. A skip may need none of its own."""
+        outcome, ended = self._played[scenario.name]
+        since = outcome.attempt.ended if outcome.verdict == "skipped" else ended
+        return self.trials.worked_at.get(self._version_to_probe(scenario), 0) >= since
+
+    def _probe_after(self, played: Sequence[Scenario]) -> Attempt | None:
+        """How a connection with no fault fails now, if it does."""
+        doubtful = next((each for each in played if not self._is_confirmed(each)), None)
+        return self._probe(self._version_to_probe(doubtful)) if doubtful else None
+
+    def _probe(self, version: str | None) -> Attempt | None:
+        attempt = self.trials.probe(version)
+        if not attempt.failure:
             return None
-        try:
-            self._factory(scenario.setup, scenario.faults)
-        except UsageError as error:
-            return str(error)
-        return None
+        # A server's sockets close before its status can be had.
+        return self.peer.trouble(_SOON) or attempt
 
-    def _factory(self, setup: Setup, faults: Sequence[Fault]) -> DoubleFactory:
-        side = peer_of(self.peer.side)
-        options: dict[str, Any] = setup.options | self.peer.options
-        profile = make_profile(side, checked(options))
-        return DoubleFactory(side, profile, None, [*setup.faults, *faults])
+    def _repeat_timeouts(self) -> None:
+        """A timeout may be due to the load, or to another scenario that kept the server busy."""
+        late = [each for each, _ in self._played.values() if each.attempt.timed_out]
+        again, load_has_mattered = 0, False
+        if late:
+            self.trials.forget_failures()
+        repeated: list[Attempt] = []
+        for scenario in (outcome.scenario for outcome in late if outcome.verdict != "crashed"):
+            if self.stopped or (again >= _TIMEOUTS_TO_BELIEVE and not load_has_mattered):
+                return
+            self._investigate(self._play([scenario])[1], [scenario])
+            attempt = self._outcome(scenario).attempt
+            if not any(attempt is each for each in repeated):
+                repeated.append(attempt)
+                again += attempt.timed_out
+                load_has_mattered |= not attempt.timed_out
 
-    def _once(self, setup: Setup, connections: int, faults: Sequence[Fault] = ()) -> Attempt:
-        """An attempt that many scenarios share, such as a control."""
-        key = repr((setup, connections, faults))
-        with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._shared:
-                self._shared[key] = self._attempt(setup, connections, faults)
-            return self._shared[key]
+    # When there is trouble
 
-    def _attempt(
-        self, setup: Setup, connections: int, faults: Sequence[Fault], is_legal: bool = False
-    ) -> Attempt:
-        """A crash or a timeout may be due to another scenario, so then it is run again, alone."""
+    def _investigate(self, trouble: Attempt | None, doubtful: list[Scenario]) -> None:
+        """Find the scenarios that cause it, and have sound results for the others."""
+        if not trouble:
+            return
+        # A crash may come a moment after its cause, and by then that scenario has seemed fine.
+        recent = [
+            outcome.scenario
+            for outcome, ended in sorted(self._played.values(), key=lambda each: each.ended)
+            if ended > trouble.ended - _LATER and outcome.verdict != "crashed"
+        ]
+        was_a_moment = not trouble.crash and not self._probe(self._working_version)
+        if not was_a_moment and not self._revive():
+            self._give_up(trouble, doubtful)
+            return
+        self.trials.forget_failures()
+        if self.peer.can_restart and trouble.crash:
+            earlier = [each for each in recent if each not in doubtful]
+            found = self._sift([*earlier[-self.peer.batch_size * self.jobs :], *doubtful], _SOON)
+            found = found or self._sift([*earlier, *doubtful], _LATER)
+        else:
+            found = self._sift(doubtful, _SOON)
+        if found or was_a_moment or self.stopped:
+            return
+        detail = f"no scenario does this alone, but about then {_described(trouble, self.peer)}"
+        for scenario in doubtful or recent[-1:]:
+            if not self._outcome(scenario).fails(strict=False):
+                self._record(Outcome(scenario, "untested", detail, trouble))
+        self._unexplained += 1
+        if self._unexplained >= _MOST_UNEXPLAINED:
+            self.stopped = trouble
 
-        def play() -> tuple[Attempt, bool]:
-            if self.peer.stop.is_set():
-                return Attempt(error="the run was interrupted"), False
-            factory, start = self._factory(setup, faults), time.monotonic()
-            factory.silence_limit = None if is_legal else self.peer.timeout * _SILENT_SHARE
-            attempt = self.peer.attempt(factory, connections)
-            return attempt, time.monotonic() - start >= self.peer.timeout
+    def _revive(self) -> bool:
+        """Whether the peer can be made to work again. If not, it has stopped for good."""
+        self.stopped = self.stopped or self.peer.recover() or self._probe(self._working_version)
+        return not self.stopped
 
-        with self._taking(1):
-            attempt, timed_out = play()
-        if not attempt.crash and not (timed_out and self._load_may_matter):
-            return attempt
-        with self._taking(self.jobs):
-            if self.peer.recover() and self.jobs > 1:
-                attempt, timed_out_alone = play()
-                self._timeouts_alone += timed_out_alone
-                self._load_has_mattered |= timed_out and not timed_out_alone
-                if attempt.crash:
-                    self.peer.recover()
-        return attempt
+    def _give_up(self, trouble: Attempt, doubtful: Sequence[Scenario]) -> None:
+        """Nothing can be played again. Only what was the one scenario under way is blamed."""
+        unconfirmed = [each for each in doubtful if not self._is_confirmed(each)]
+        for scenario in unconfirmed:
+            outcome = self._played.pop(scenario.name).outcome
+            has_died = trouble.crash or _is_mute(trouble)
+            is_alone = len(unconfirmed) == 1 and outcome.attempt.result
+            if self.peer.side == SERVER and has_died and is_alone:
+                self._blame(outcome, trouble)
+            elif outcome.verdict in _SHOWS_THAT_IT_WORKED:
+                self._played[scenario.name] = _Played(outcome, 0)
 
-    @property
-    def _load_may_matter(self) -> bool:
-        return self._load_has_mattered or self._timeouts_alone < _TIMEOUTS_TO_BELIEVE
+    def _blame(self, outcome: Outcome, trouble: Attempt) -> None:
+        self.trials.keep(outcome.attempt)  # if it is a control, the other scenarios are skipped
+        attempt = outcome.attempt._replace(output=trouble.output)
+        crashed = Outcome(outcome.scenario, "crashed", _described(trouble, self.peer), attempt)
+        self._played[outcome.scenario.name] = _Played(crashed, 0)
 
-    @contextmanager
-    def _taking(self, slots: int) -> Iterator[None]:
-        """Each job has a slot, so whoever takes them all runs alone."""
-        with self._queue:
-            for _ in range(slots):
-                self._slots.acquire()
-        try:
-            yield
-        finally:
-            self._slots.release(slots)
+    def _sift(self, suspects: Sequence[Scenario], patience: float) -> bool:
+        """Play them alone, in ever smaller groups. Returns whether one of them causes trouble."""
+        groups, found = [list(suspects)], False
+        while groups:
+            if not (group := groups.pop()):
+                continue
+            # One scenario is blamed only for what it does to a server that has just started.
+            if self.stopped or (len(group) == 1 and self.peer.can_restart and not self._revive()):
+                for scenario in group:
+                    self._played.pop(scenario.name, None)
+                continue
+            count, trouble = self._play(group)
+            if not (trouble := trouble or self.peer.trouble(patience)):
+                continue
+            is_back = self._revive()
+            if len(group) == 1 and (self.peer.can_restart or is_back):
+                outcome, found = self._played[group[0].name].outcome, True
+                if self.peer.side == SERVER and (self.peer.can_restart or _is_mute(trouble)):
+                    self._blame(outcome, trouble)
+                else:
+                    self._record(
+                        Outcome(group[0], "untested", _described(trouble, self.peer), trouble)
+                    )
+            elif len(group) == 1:
+                self._give_up(trouble, group)
+            else:
+                half = (count - 1) // 2
+                groups += group[count:], group[:half], group[half : count - 1], [group[count - 1]]
+            self.trials.forget_failures()
+        return found
+
+
+def _batches(chosen: Sequence[Scenario], largest: int, jobs: int) -> Iterator[list[Scenario]]:
+    """Each has one version. Neighbours, which may all be slow, go to different batches."""
+    size = max(1, min(largest, len(chosen) // (2 * jobs)))
+    for version in dict.fromkeys(map(version_of, chosen)):
+        alike = [scenario for scenario in chosen if version_of(scenario) == version]
+        count = -(-len(alike) // size)
+        yield from (alike[start::count] for start in range(count))
+
+
+def _may_be_out_of_order(outcome: Outcome) -> bool:
+    """Whether the peer did no more than it would if it turned everybody away."""
+    attempt = outcome.attempt
+    if not attempt.result or attempt.timed_out:
+        return True
+    return not attempt.timeline.has(Kind.MESSAGE) and attempt.timeline.alert in _VAGUE_ALERTS
+
+
+def _is_mute(attempt: Attempt) -> bool:
+    return not attempt.result or not attempt.timeline.has(Kind.MESSAGE, Kind.ALERT)
+
+
+def _described(trouble: Attempt, peer: Peer) -> str:
+    if trouble.crash:
+        return trouble.crash
+    if _is_mute(trouble):
+        return f"the {peer.side} stopped answering"
+    return f"the {peer.side} began to refuse connections that have no fault: {trouble.failure}"
+
+
+def _with_crashed_controls(outcomes: Iterable[Outcome]) -> list[Outcome]:
+    """A client that crashes in a control has crashed once, and the other scenarios are skipped."""
+    final, seen = [], set[int]()
+    for outcome in outcomes:
+        attempt = outcome.attempt
+        if outcome.verdict in ("skipped", "refused") and attempt.crash and id(attempt) not in seen:
+            seen.add(id(attempt))
+            outcome = Outcome(
+                outcome.scenario, "crashed", f"in the control, {attempt.crash}", attempt
+            )
+        final.append(outcome)
+    return final

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any
 
 from tlsreplay import addresses
+from tlsreplay.conformance.crashes import crash_of, find_report
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.timeline import Kind
@@ -17,60 +18,84 @@ from tlsreplay.live.doubles import play_client
 from tlsreplay.live.external import External, free_port
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.live.placeholders import Placeholders, require_port
+from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER
 
 _START_SECONDS = 30
 _RETRY_SECONDS = 0.1
 _SHORT_TRIES = 2
+_POLL_SECONDS = 0.01
+_REPORT_SECONDS = 0.2  # for the rest of a report, once its first line is there
+_OVERLAP = 1000  # a report may have been half printed when we last looked
+_SHOWN_LINES, _LINE_CHARACTERS = 6, 300
 
 
 class RunningServer(Peer):
     """`given` has the user's options for our client, such as `sni` and `cert`."""
 
     side = SERVER
+    batch_size = 1  # if it dies, nothing can be played again to find out which scenario did it
 
     def __init__(
-        self, address: addresses.Address, timeout: float, given: dict[str, Any], dtls: bool = False
+        self,
+        address: addresses.Address,
+        timeout: float,
+        given: dict[str, Any],
+        transport: Transport = TLS,
     ) -> None:
-        super().__init__(timeout, dtls)
+        super().__init__(timeout, transport)
         self.address = address
         self.options |= given
-        self._has_stopped = False
-        self._why_stopped = "the server has stopped answering"
+        self._why_stopped: Attempt | None = None
 
     def prepare(self) -> None:
         """Have a client certificate in every scenario, if the server takes no client without."""
-        versions = (None, "1.0") if self.dtls else (None, "1.1", "1.0")
-        for version, client_auth in product(versions, (False, True)):
+        versions = None, *self.versions[2:]  # a double offers the older ones only if told to
+        for version, client_auth in () if self._why_stopped else product(versions, (False, True)):
             attempt = self._plain(**self.speaking(version), client_auth=client_auth)
             if not attempt.failure:
                 if client_auth:
                     self.options["client_auth"] = True
                 return
-            if not self.recover():
-                self._why_stopped = attempt.failure
+            if self.recover():
+                self._why_stopped = attempt
                 return
 
     def default_jobs(self) -> int:
-        """If it dies we cannot start it again, and so could not find out which scenario did it."""
         return 1
 
     def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:
-        if self._has_stopped:
-            return Attempt(error=self._why_stopped)
+        if self._why_stopped:
+            return self._why_stopped
         attempt = self._play(factory, self._dial, self.timeout)
-        # Whatever it has sent, only the next connection shows that it is still there.
-        if attempt.result and not self.stop.is_set() and not self._answers():
-            return attempt._replace(crash="the server stopped answering")
+        if (
+            self.transport.has_datagrams
+            and attempt.result
+            and not _has_left(attempt)
+            and not self.stop.is_set()
+        ):
+            self._end_last_connection()
         return attempt
 
-    def recover(self) -> bool:
+    def _end_last_connection(self) -> bool:
+        """A DTLS server may still be waiting for us. The end of another connection clears that."""
+        for _ in range(_SHORT_TRIES):
+            attempt = self._play(self._plain_factory(), self._dial, self.timeout / 4)
+            if attempt.result and (_has_left(attempt) or not attempt.failure):
+                return True
+        return False
+
+    def recover(self) -> Attempt | None:
         """Something else may start it again, so it is given as long as a connection."""
         deadline = time.monotonic() + self.timeout
-        while not self._has_stopped and not self.stop.is_set() and not self._answers():
-            self._has_stopped = time.monotonic() >= deadline
+        while not self._why_stopped and not self.stop.is_set():
+            attempt = self._plain()
+            if attempt.result and attempt.result.transcript.stream(SERVER):
+                break
+            if time.monotonic() >= deadline:
+                self._why_stopped = attempt
             time.sleep(_RETRY_SECONDS)
-        return not self._has_stopped
+        return self._why_stopped
 
     def _dial(self) -> Channel:
         return sockets.dial(self.address, self.timeout, self.transport)
@@ -87,15 +112,6 @@ class RunningServer(Peer):
     def _plain(self, **options: Any) -> Attempt:
         return self._play(self._plain_factory(**options), self._dial, self.timeout)
 
-    def _answers(self) -> bool:
-        # What is left of the last DTLS connection may spoil the next, whose end then clears it up.
-        for _ in range(_SHORT_TRIES if self.dtls else 0):
-            attempt = self._play(self._plain_factory(), self._dial, self.timeout / 4)
-            if attempt.result and (_has_left(attempt) or not attempt.failure):
-                return True
-        result = self._plain().result
-        return bool(result and result.transcript.stream(SERVER))
-
 
 def _has_left(attempt: Attempt) -> bool:
     """Whether the server is known to be done with that connection."""
@@ -105,6 +121,9 @@ def _has_left(attempt: Attempt) -> bool:
 class CommandServer(RunningServer):
     """It runs until `stack` is closed."""
 
+    can_restart = True
+    batch_size = 32
+
     def __init__(
         self,
         stack: ExitStack,
@@ -112,62 +131,84 @@ class CommandServer(RunningServer):
         files: PeerFiles,
         timeout: float,
         given: dict[str, Any],
-        dtls: bool = False,
+        transport: Transport = TLS,
     ) -> None:
         require_port(command, SERVER)
-        super().__init__((addresses.LOOPBACK, 0), timeout, given, dtls)
+        super().__init__((addresses.LOOPBACK, 0), timeout, given, transport)
         self.command, self.files = command, files
         self._process_stack = stack.enter_context(ExitStack())
-        self._start()
+        self._why_stopped = self._start()
 
-    def _start(self) -> None:
+    def _start(self) -> Attempt | None:
+        """Returns why it does not listen, if so."""
         self._process_stack.close()
         port = free_port(self.transport)
         self.address = addresses.LOOPBACK, port
         command = Placeholders(port, self.files).fill(self.command)
         self._server = self._process_stack.enter_context(External(SERVER, command))
+        self._scanned = ""  # what it had printed when that last held no report of a bug
         try:
             channel = self._server.dial(port, _START_SECONDS, self.transport)
             # A fragile server could die of a connection that is closed with no handshake.
             play_client(self._plain_factory(), lambda: channel, self.timeout, self.stop)
         except Error as error:
-            raise NotListening(str(error), self._server.output) from None
+            return Attempt(error=str(error), output=self._server.output)
+        return None
 
     def default_jobs(self) -> int:
         """One, if it serves no other client while one keeps it waiting."""
-        if self.dtls:
-            return 1  # where a client that has sent nothing keeps nobody waiting
+        if self.transport.has_datagrams or self._why_stopped:
+            return 1  # over UDP, a client that has sent nothing keeps nobody waiting
         try:
             idle = self._dial()
         except Error:
             return 1
         second = self._play(self._plain_factory(), self._dial, min(self.timeout, sockets.PATIENCE))
         self._play(self._plain_factory(), lambda: idle, self.timeout)
-        self.recover()
+        if self.trouble(0):
+            self.recover()
         return 1 if second.failure else Peer.default_jobs(self)
 
     def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:
+        """What the server has printed is of use only with a failure that it explains."""
+        before = len(self._server.printed)
         attempt = super().attempt(factory, connections)
-        if attempt.result and not attempt.crash:
+        if attempt.output or not attempt.failure:
             return attempt
-        self._server.wait(sockets.PATIENCE)  # its sockets close before its status can be had
-        code = self._server.exit_code
-        exited = None if code is None else f"the server exited with status {code}"
-        if self.dtls and code is None and attempt.result and not _has_left(attempt):
-            self._start()  # it may serve one client at a time, and still be waiting for ours
-            return attempt._replace(crash=None)
-        crash = self._server.crash or exited or attempt.crash
-        return attempt._replace(crash=crash, output=self._server.output)
+        return attempt._replace(output=_under_heading(self._server.printed[before:].splitlines()))
 
-    def recover(self) -> bool:
-        if self._server.exit_code is not None or not (self.stop.is_set() or self._answers()):
-            self._start()
+    def _end_last_connection(self) -> bool:
+        if not super()._end_last_connection() and not self.trouble(0):
+            self.recover()  # it serves one client at a time, and would wait for ours for ever
         return True
 
+    def trouble(self, patience: float) -> Attempt | None:
+        """A worker that it has forked shows its crash only by what it prints."""
+        deadline = time.monotonic() + patience
+        while not self._why_stopped:
+            code, printed = self._server.exit_code, self._server.printed
+            # Once the output is at its limit, what is new can only be at its end.
+            start = len(self._scanned) if printed.startswith(self._scanned) else len(printed) // 2
+            if printed != self._scanned and find_report(printed[max(0, start - _OVERLAP) :]):
+                self._server.wait(_REPORT_SECONDS)
+                return crash_of(self._server)
+            self._scanned = printed
+            if code is not None:
+                exited = f"the server exited with status {code}"
+                return crash_of(self._server) or Attempt(
+                    crash=exited, output=self._server.output, ended=time.monotonic()
+                )
+            if time.monotonic() >= deadline or self.stop.is_set():
+                break
+            time.sleep(_POLL_SECONDS)
+        return None
 
-class NotListening(Error):
-    """The server's command did not start to listen."""
+    def recover(self) -> Attempt | None:
+        if not self._why_stopped and not self.stop.is_set():
+            self._why_stopped = self._start()
+        return self._why_stopped
 
-    def __init__(self, reason: str, output: list[str]) -> None:
-        super().__init__(reason)
-        self.output = output
+
+def _under_heading(lines: list[str]) -> list[str]:
+    shown = [f"  {line[:_LINE_CHARACTERS]}" for line in lines[:_SHOWN_LINES] if line.strip()]
+    return ["the server printed, about then:", *shown] if shown else []

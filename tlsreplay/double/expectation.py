@@ -29,7 +29,7 @@ class Expectation(NamedTuple):
     @classmethod
     def by_default(cls, result: Result) -> Self | None:
         """What the RFC demands, if that is one thing, and this connection can show it."""
-        reaction = requirement_of(result).reaction
+        reaction = None if result.unapplied_faults else requirement_of(result).reaction
         if not reaction or reading_of(result).is_unclear:
             return None
         return cls(reaction, is_default=True)

@@ -19,7 +19,8 @@ _LAST_OF_A_FLIGHT = ("ClientHello", *_RETRIES, "ServerHelloDone", "Finished")
 _UNPROMPTED = ("NewSessionTicket", "KeyUpdate", "HelloRequest", "HelloVerifyRequest")
 _CLOSES = (Kind.CLOSE_NOTIFY, Kind.END_OF_STREAM, Kind.SILENCE)
 _FAULT, _OUR_FINISHED = Entry(Kind.FAULT), Entry(Kind.WE_SENT, "Finished")
-_ITS_FINISHED = Entry(Kind.MESSAGE, "Finished")
+_ITS_CERTIFICATE, _ITS_FINISHED = (Entry(Kind.MESSAGE, n) for n in ("Certificate", "Finished"))
+_OF_A_BROKEN_RULE = ("illegal_parameter", "decode_error", "unexpected_message")
 
 
 class Progress(IntEnum):
@@ -87,7 +88,8 @@ def read(timeline: Timeline, demand: Demand) -> Reading:
             return Reading("accepted" if went_past else "refused", entry)
         if entry.kind in (Kind.ALERT, Kind.WE_ABORTED):
             # If we refuse a certificate, that is our policy and no effect of the fault.
-            went_on = timeline.has_faults and last_sign and last_sign.name != "Certificate"
+            is_policy = last_sign == _ITS_CERTIFICATE and entry.name not in _OF_A_BROKEN_RULE
+            went_on = timeline.has_faults and last_sign and not is_policy
             if (went_on or data) and not (last_sign and last_sign.kind is Kind.CLEARTEXT):
                 return Reading("accepted", data or entry)
             return Reading("untested", entry)

@@ -9,8 +9,8 @@ from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event, Unread
 from tlsreplay.wire import messages as m
 
-# A TLS 1.3 record hides its type. One that is shorter than a sealed Finished is taken for an alert.
-_SEALED_FINISHED_BYTES = 4 + 32 + 1 + 16
+# A TLS 1.3 record hides its type, but no handshake message is as short as an alert with its tag.
+_SEALED_ALERT_BYTES = 2 + 1 + 16
 _ECHO_BYTES = 16  # so much of the peer's data is compared with ours
 # How a client takes its leave in SMTP, POP3 and FTP, in IMAP, XMPP, PostgreSQL and LDAP.
 _GOODBYE = re.compile(
@@ -133,5 +133,5 @@ def _looks_like_alert(event: Event) -> bool:
     """Of a record that could not be decrypted."""
     record = event.fragments[0].record.plain
     if record.content_type == m.ApplicationData.content_type:
-        return len(record.data) < _SEALED_FINISHED_BYTES
+        return len(record.data) <= _SEALED_ALERT_BYTES
     return record.content_type == m.Alert.content_type

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from tlsreplay.conformance.report import CheckReport
     from tlsreplay.double.scenarios import Scenario
 
-_NOTHING_TESTED = 3
-
 
 @click.command("check")
 @click.argument("side", type=click.Choice(SIDES), metavar="{client|server}", required=False)
@@ -70,9 +68,9 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
     """
     import shlex
 
-    from tlsreplay.conformance.report import CheckReport, nothing_tested
+    from tlsreplay.conformance.baseline import Baseline
+    from tlsreplay.conformance.report import CheckReport
     from tlsreplay.conformance.runner import battery
-    from tlsreplay.conformance.servers import NotListening
 
     if side is None:
         raise UsageError("say what to check: `check client` or `check server`")
@@ -87,19 +85,14 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
         return 0
     baseline = _read_baseline(given["baseline"], given["update_baseline"])
     _check_outputs(given, chosen)
-    try:
-        with ExitStack() as stack:
-            peer = _peer(stack, side, words, given)
-            outcomes = _run(peer, chosen, given["jobs"])
-    except NotListening as error:
-        click.echo("\n".join(nothing_tested(str(error), error.output)), err=True)
-        return _NOTHING_TESTED
+    with ExitStack() as stack:
+        peer = _peer(stack, side, words, given)
+        outcomes = _run(peer, chosen, given["jobs"])
     if given["update_baseline"]:
-        baseline.update(outcomes, given["strict"])
-        baseline.write(given["baseline"])
+        baseline = Baseline.update(given["baseline"], outcomes, given["strict"])
     address = words[0] if _is_address(side, words) else "HOST:PORT"
     report = CheckReport(
-        shlex.join(words), outcomes, peer.options, address, given["strict"], baseline.names
+        shlex.join(words), outcomes, peer.options, address, given["strict"], baseline
     )
     _print(report, given)
     _write(report, given)
@@ -163,9 +156,11 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
     from tlsreplay.conformance.clients import CommandClient
     from tlsreplay.conformance.peer import files_for
     from tlsreplay.conformance.servers import CommandServer, RunningServer
+    from tlsreplay.protocol.state import TLS
+    from tlsreplay.transport.dtls.rules import DTLS
 
     options = {name: given[name] for name in ("sni", "cert", "cert_key") if given[name]}
-    dtls = bool(given["dtls"])
+    transport = DTLS if given["dtls"] else TLS
     if not words:
         ways = "-- COMMAND..." if side == CLIENT else "HOST:PORT, or -- COMMAND..."
         raise UsageError(f"name the {side}: {ways}")
@@ -177,29 +172,23 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
             raise UsageError(f"{host} is not loopback; if the server is yours, pass --allow-remote")
         if _is_name(host):
             options.setdefault("sni", host)
-        server = RunningServer((host, port), given["timeout"], options, dtls)
+        server = RunningServer((host, port), given["timeout"], options, transport)
     else:
         files = stack.enter_context(files_for(side))
         if side == CLIENT:
-            return CommandClient(list(words), files, given["timeout"], dtls)
-        server = CommandServer(stack, list(words), files, given["timeout"], options, dtls)
+            return CommandClient(list(words), files, given["timeout"], transport)
+        server = CommandServer(stack, list(words), files, given["timeout"], options, transport)
     server.prepare()
     return server
 
 
 def _run(peer: "Peer", chosen: Sequence["Scenario"], jobs: int | None) -> list["Outcome"]:
-    from tlsreplay.conformance.report import nothing_tested
     from tlsreplay.conformance.runner import Runner
 
     runner = Runner(peer, jobs or (peer.default_jobs() if len(chosen) > 1 else 1))
     screen = sys.stderr if sys.stderr.isatty() else io.StringIO()
     with click.progressbar(chosen, file=screen, show_pos=True) as bar:
-        outcomes = runner.run(chosen, lambda: bar.update(1))
-    if all(outcome.verdict == "skipped" for outcome in outcomes):
-        start = runner.failed_start()
-        cause = (start.failure, start.output) if start else (outcomes[-1].detail, ())
-        click.echo("\n".join(nothing_tested(*cause)), err=True)
-    return outcomes
+        return runner.run(chosen, lambda: bar.update(1))
 
 
 def _print(report: "CheckReport", given: dict[str, Any]) -> None:
@@ -210,6 +199,8 @@ def _print(report: "CheckReport", given: dict[str, Any]) -> None:
     else:
         lines = list(report.text(given["verbose"]))
     click.echo("\n".join(lines), err="-" in (given["junit"], given["html"]))
+    for line in report.untested():
+        click.echo(line, err=True)
 
 
 def _write(report: "CheckReport", given: dict[str, Any]) -> None:
@@ -220,8 +211,8 @@ def _write(report: "CheckReport", given: dict[str, Any]) -> None:
     if given["junit"]:
         write_output(given["junit"], [junit(report)])
     if given["html"]:
-        write_output(given["html"], [page(report)])
+        write_output(given["html"], [page(report)], private=True)
     for outcome in report.outcomes if given["save"] else ():
         result = outcome.attempt.result
-        if outcome.verdict != "skipped" and result and result.transcript.flows:
+        if outcome.verdict not in ("skipped", "untested") and result and result.transcript.flows:
             dump(result.transcript, _saved_path(given["save"], outcome.scenario))

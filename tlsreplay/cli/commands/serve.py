@@ -145,8 +145,10 @@ def _many(
 
     def exit_code() -> int:
         """Every connection that was tested has to meet the expectation, if there is one."""
+        if not reporter.expectation and once:
+            return max(codes - {UNTESTED}, default=0) or max(codes, default=1)
         if not reporter.expectation and not judged:
-            return max(codes, default=1) if once else 0
+            return 0
         tested = judged - {UNTESTED}
         return int(any(tested)) if tested else UNTESTED
 

@@ -1,0 +1,151 @@
+"""Playing one scenario against a peer: its control, its fault, and what else it takes to judge."""
+
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tlsreplay.conformance import controls
+from tlsreplay.conformance.endings import Probes, judge_ending
+from tlsreplay.conformance.judge import Outcome, judge, skipped
+from tlsreplay.conformance.peer import Attempt, Peer
+from tlsreplay.double.demands import demand_of
+from tlsreplay.double.factory import DoubleFactory
+from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.faults.table import parse_fault
+from tlsreplay.double.options import checked
+from tlsreplay.double.profile import make_profile
+from tlsreplay.double.reaction import read
+from tlsreplay.double.scenarios import Mark, Scenario, Setup
+from tlsreplay.double.timeline import Entry, Kind
+from tlsreplay.errors import UsageError
+from tlsreplay.sides import peer_of
+
+# A DTLS peer that lets this much of the timeout pass after a flaw has refused it.
+_SILENT_SHARE = 0.25
+_GUESSES = 16  # a peer that lacks the check is missed once in 2 ** this many runs
+_OTHER_KEYS = (None, "bad_record_mac", "decrypt_error")  # the alerts that may follow a wrong guess
+
+
+def version_of(scenario: Scenario) -> str | None:
+    options = scenario.setup.options
+    version: str | None = options.get("dtls") or options.get("tls")
+    return version
+
+
+class Trials:
+    """Several threads may use it. It keeps the attempts that scenarios share, such as controls."""
+
+    def __init__(self, peer: Peer) -> None:
+        self.peer = peer
+        # For each version, when the latest connection started that the peer then completed.
+        self.worked_at: dict[str | None, float] = {}
+        self._shared: dict[str, Attempt] = {}
+        self._locks: dict[str, threading.Lock] = {}
+        self._kept: list[Attempt] = []
+
+    def outcome(self, scenario: Scenario) -> Outcome:
+        if scenario.connections > 1 and not self.peer.can_resume:
+            return skipped(scenario, controls.NO_SECOND_CONNECTION, Attempt())
+        if Mark.MUST_IF_REQUIRED in scenario.marks and self.peer.options.get("client_auth"):
+            scenario = scenario._replace(marks=scenario.marks | {Mark.MUST})
+        if reason := self._conflict(scenario):
+            return skipped(scenario, controls.GIVEN_CERTIFICATE, Attempt(), reason)
+        if (plain := self.plain(version_of(scenario))).failure:
+            return controls.lacks_version(scenario, plain)
+        control = self._once(scenario.setup, scenario.connections)
+        if "then" in scenario.setup.options and plain.succeeded and control.succeeded is False:
+            # That comes after the client's request, so only the client can tell that it failed.
+            control = control._replace(error=control.failure or "the client reported an error")
+        if outcome := controls.ruled_out(scenario, control):
+            return outcome
+        outcome = self._with_fault(scenario, control)
+        for _ in range(_GUESSES - 1 if Mark.GUESSED_KEYS in scenario.marks else 0):
+            if outcome.verdict != "pass" or outcome.alert not in _OTHER_KEYS:
+                break
+            outcome = self._with_fault(scenario, control)
+        return outcome
+
+    def _with_fault(self, scenario: Scenario, control: Attempt) -> Outcome:
+        setup, connections, faults = scenario.setup, scenario.connections, scenario.faults
+        attempt = self._attempt(setup, connections, faults, scenario.must_complete)
+        if attempt.crash or not attempt.result or attempt.result.unapplied_faults:
+            return judge(scenario, attempt)
+
+        def in_last(spec: str) -> Fault:
+            return parse_fault(f"{spec}@{connections}", scenario.side)
+
+        demand = demand_of(scenario)
+        reading = read(attempt.timeline, demand)
+        if reading.is_unclear:
+            probes = Probes(
+                alone=lambda fault: self._once(setup, connections, [in_last(fault)]),
+                after_faults=lambda f: self._attempt(setup, connections, [*faults, in_last(f)]),
+            )
+            return judge_ending(scenario, attempt, control, probes)
+        stricter = demand._replace(may_speak_first=False)
+        if read(attempt.timeline, stricter).reaction != reading.reaction:
+            # Its data shows that it went on, unless it also sends data if we stop before the flaw.
+            before = attempt.timeline.entries[: attempt.timeline.entries.index(Entry(Kind.FAULT))]
+            due = "ApplicationData" if Entry(Kind.WE_SENT, "Finished") in before else "Finished"
+            stopped = self._once(setup, connections, [in_last(f"close:{due}")])
+            if stopped.result and not stopped.timeline.peer_sent_data:
+                demand = stricter
+        return judge(scenario, attempt, demand)
+
+    def plain(self, version: str | None) -> Attempt:
+        """A connection that asks nothing of the peer but this version."""
+        return self._once(Setup(self.peer.speaking(version)), 1)
+
+    def probe(self, version: str | None) -> Attempt:
+        """The same, made anew."""
+        return self._attempt(Setup(self.peer.speaking(version)), 1, ())
+
+    def forget_failures(self) -> None:
+        """The peer may not have been working when those shared attempts were made."""
+        self._shared = {
+            key: attempt
+            for key, attempt in self._shared.items()
+            if not attempt.failure or any(attempt is kept for kept in self._kept)
+        }
+
+    def keep(self, attempt: Attempt) -> None:
+        """This failure is the attempt's own doing, so it is not to be made again."""
+        self._kept.append(attempt)
+
+    def _conflict(self, scenario: Scenario) -> str | None:
+        """Why a scenario does not go with the certificate that the user gave."""
+        if not self.peer.options.get("cert"):
+            return None
+        try:
+            self._factory(scenario.setup, scenario.faults)
+        except UsageError as error:
+            return str(error)
+        return None
+
+    def _factory(self, setup: Setup, faults: Sequence[Fault]) -> DoubleFactory:
+        side = peer_of(self.peer.side)
+        options: dict[str, Any] = setup.options | self.peer.options
+        profile = make_profile(side, checked(options))
+        return DoubleFactory(side, profile, None, [*setup.faults, *faults])
+
+    def _once(self, setup: Setup, connections: int, faults: Sequence[Fault] = ()) -> Attempt:
+        key = repr((setup, connections, faults))
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._shared:
+                self._shared[key] = self._attempt(setup, connections, faults)
+            return self._shared[key]
+
+    def _attempt(
+        self, setup: Setup, connections: int, faults: Sequence[Fault], is_legal: bool = False
+    ) -> Attempt:
+        if self.peer.stop.is_set():
+            return Attempt(error="the run was interrupted")
+        factory, start = self._factory(setup, faults), time.monotonic()
+        factory.silence_limit = None if is_legal else self.peer.timeout * _SILENT_SHARE
+        attempt = self.peer.attempt(factory, connections)
+        if not attempt.failure:
+            version = setup.options.get("dtls") or setup.options.get("tls")
+            self.worked_at[version] = max(start, self.worked_at.get(version, start))
+        ended = time.monotonic()
+        return attempt._replace(timed_out=ended - start >= self.peer.timeout, ended=ended)
