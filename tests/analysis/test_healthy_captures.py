@@ -3,7 +3,7 @@
 import pytest
 
 import tlsreplay
-from tests.support import TRANSCRIPTS, sampled
+from tests.support import TRANSCRIPTS, call, sampled
 from tests.support import forger as t
 from tests.support.forger import TLS12, TLS13, C, Forger, S, u16, vec
 from tlsreplay.analysis.verify import analyse
@@ -144,3 +144,17 @@ def test_a_capture_that_ends_in_any_flow(path):
             # The fault of a refused handshake counts until the refusal has begun.
             lacks_refusal = "refused" in path and count < len(whole.flows) - 1
             assert report.status != "failed" or is_prelude or lacks_refusal, (count, report)
+
+
+def test_edit_keeps_the_plain_text(tmp_path):
+    forger = Forger(TLS13)
+    forger.flows += [[C, b"PASV\r\n"]]
+    tlsreplay.dump(forger.transcript(), tmp_path / "old")
+    call("edit", "old", "-o", "new", "split:Finished:1", cwd=tmp_path)
+    assert tlsreplay.load(tmp_path / "new").stream(C).endswith(b"PASV\r\n")
+
+
+def test_a_second_connection_after_the_plain_text_is_not_verified():
+    forger = Forger(TLS13)
+    forger.flows += [[C, b"AUTH TLS\r\n"], [S, b"234 Go on\r\n"], *Forger(TLS13).flows]
+    assert forger.verify().status == "partial"

@@ -14,7 +14,7 @@ GROUP_CODES = {name: code for code, name in GROUPS.names.items() if groups.is_su
 SCHEME_CODES = {
     name: code
     for code, name in SIGNATURE_SCHEMES.names.items()
-    if scheme_of(code) and scheme_of(code).key_kind != "DSA"
+    if scheme_of(code) and scheme_of(code).key_kind != "DSA" and not name.endswith("_legacy")
 }
 OPTIONS = (
     {name: ["--cipher", name, *["--psk", "id:0123"] * s.psk] for name, s in SUITES.items()}

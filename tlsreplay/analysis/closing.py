@@ -1,6 +1,7 @@
 """What follows the end of TLS. Some protocols, such as FTP, go on in plain text (RFC 8446 §6.1)."""
 
-from tlsreplay.analysis.reading import PLAIN_TEXT, Entry
+from tlsreplay.analysis.reading import PLAIN_TEXT, Entry, plain_text_event
+from tlsreplay.formats.transcript import Transcript
 from tlsreplay.protocol.keys.secrets import Epoch
 from tlsreplay.protocol.problems import note, unchecked
 from tlsreplay.sides import SIDES, Side
@@ -8,8 +9,10 @@ from tlsreplay.transport.events import Unread
 from tlsreplay.transport.stream import prelude
 from tlsreplay.wire import messages as m
 
+_ANOTHER_CONNECTION = unchecked("is followed by another TLS connection, which is not checked")
 
-def mark_plain_text(entries: list[Entry], unfinished: list[Entry]) -> None:
+
+def mark_plain_text(transcript: Transcript, entries: list[Entry], unfinished: list[Entry]) -> None:
     """Bytes that are no record break no rule once both sides have sent close_notify."""
     rest = [entry for entry in (*entries, *unfinished) if _is_no_record(entry)]
     if not rest:
@@ -22,7 +25,13 @@ def mark_plain_text(entries: list[Entry], unfinished: list[Entry]) -> None:
     else:
         problem = unchecked("is not TLS, which is right if both sides' last records are alerts")
     for entry in rest:
-        entry.event = entry.event._replace(problems=[problem], subject=PLAIN_TEXT)
+        start = entry.event.stream_offset(0)
+        text = transcript.stream(entry.sender)[start:]
+        event = plain_text_event(entry.sender, text, start)
+        found = problem if prelude.find_hello(text) is None else _ANOTHER_CONNECTION
+        entry.event = event._replace(
+            message=m.Unreadable(text), problems=[found], unread=Unread.RECORD, subject=PLAIN_TEXT
+        )
         if entry in unfinished:
             entry.is_cut = False
             unfinished.remove(entry)

@@ -231,7 +231,7 @@ def _read_streams(
         sender = flow.sender
         size = plain[sender].pop(0) if plain.get(sender) else 0
         if size:
-            event = _prelude_event(sender, flow.data[:size], offsets[sender])
+            event = plain_text_event(sender, flow.data[:size], offsets[sender])
             offsets[sender] += size
             entries.append(Entry(event, positions, turn))
         for event in receivers[sender].feed(flow.data[size:]):
@@ -265,7 +265,7 @@ def _prelude_sizes(transcript: Transcript) -> dict[Side, list[int]]:
     return sizes
 
 
-def _prelude_event(sender: Side, data: bytes, start: int) -> Event:
+def plain_text_event(sender: Side, data: bytes, start: int) -> Event:
     record = ReceivedRecord(start, start, start + len(data), Plaintext(0, 0, data))
     return Event(sender, m.Prelude(data), (Fragment(record, 0, len(data)),), [])
 

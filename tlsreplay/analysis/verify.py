@@ -108,7 +108,7 @@ def analyse(
         return Analysis(
             transcript, conversation, unreadable(FormatError("it is empty", transcript.path))
         )
-    closing.mark_plain_text(entries, unfinished)
+    closing.mark_plain_text(transcript, entries, unfinished)
     ech.attach_inner_hellos(conversation, entries)
     findings = verdict.findings(conversation, with_inner_hellos(entries), unfinished, policy)
     findings += (Finding("note", line, None, text) for line, text in transcript.notes)

@@ -197,7 +197,7 @@ def group_named(name: str) -> int:
 def scheme_named(name: str) -> int:
     def can_sign(code: int) -> bool:
         scheme = scheme_of(code)
-        return bool(scheme and scheme.key_kind != "DSA")
+        return bool(scheme and scheme.key_kind != "DSA" and not scheme.is_legacy_pkcs1)
 
     return _code_named(name, SIGNATURE_SCHEMES.codes, can_sign, "signature scheme")
 

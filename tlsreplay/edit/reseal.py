@@ -186,6 +186,8 @@ class _Resealing:
         self._check_applied()
         if self._transport.has_datagrams:
             return Transcript.from_datagrams(chunks, self.conversation.keylog())
+        text_after = (entry for entry in self.recording.report.messages if entry.follows_tls)
+        chunks += ((entry.sender, entry.message.encode()) for entry in text_after)
         return Transcript.from_chunks(chunks, self.conversation.keylog())
 
     def _endpoint(self, side: Side, plan: AsRecorded) -> Endpoint:

@@ -109,8 +109,9 @@ class EpochCipher:
 
     @property
     def is_hopeless(self) -> bool:
-        """Whether no record can open, for want of a secret or a cipher."""
-        return not self._trials
+        """Whether no record can open, for want of a secret or a cipher. Ask once one has not."""
+        secret = self.keys.secret
+        return not self._trials or not (secret.proven or secret.candidates)
 
     def sealer(self) -> Protection | None:
         """The protection to send with. A sender has no choice of candidates: it knows its own."""
