@@ -12,6 +12,12 @@ pytestmark = pytest.mark.thorough
 ONLY = "tls13/*-hello/public-value*", "tls13/*-hello/message-decodes-long", "tls1[23]/*/finished"
 ONLY += "tls1[23]/*/suite-version*", "tls13/*/certificate-dates-expired"
 
+# Each answers with its whole flight, under keys that we do not have.
+WENT_ON = {
+    "mbedtls-server": "tls13/client-hello/message-decodes-long",
+    "wolfssl-server": "tls13/client-hello/public-value-off-curve",
+}
+
 
 def build(name, folder):
     program("cc")
@@ -32,6 +38,7 @@ def test_no_pass_has_a_peer_that_went_on(library, side, tmp_path):
     rows = check_libraries.check(name, tmp_path, *options)
     results = {row["scenario"]: row["result"] for row in rows}
     assert results["tls12/finished/finished"] == results["tls13/finished/finished"] == "pass"
+    assert results.get(WENT_ON.get(name), "accepted") == "accepted"
     assert not {"hung", "crashed", "untested"} & set(results.values())
     assert list(check_libraries.doubts(side, rows, tmp_path / "saved")) == []
 

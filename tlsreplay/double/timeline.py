@@ -9,8 +9,9 @@ from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event, Unread
 from tlsreplay.wire import messages as m
 
-# A TLS 1.3 record hides its type, but no handshake message is as short as an alert with its tag.
-_SEALED_ALERT_BYTES = 2 + 1 + 16
+# A TLS 1.3 record hides its type, and an alert may be padded. So one that is shorter than a sealed
+# Finished is taken for an alert, unless a longer one follows.
+_SEALED_FINISHED_BYTES = 4 + 32 + 1 + 16
 _ECHO_BYTES = 16  # so much of the peer's data is compared with ours
 # How a client takes its leave in SMTP, POP3 and FTP, in IMAP, XMPP, PostgreSQL and LDAP.
 _GOODBYE = re.compile(
@@ -85,6 +86,11 @@ class Timeline:
                 self._add(Kind.ALERT)
             case _ if event.unread in (Unread.CIPHERTEXT, Unread.MESSAGE):
                 self._add(Kind.UNREADABLE)
+                # So what looked like an alert was a short message, such as EncryptedExtensions.
+                self.entries = [
+                    Entry(Kind.UNREADABLE) if entry == Entry(Kind.ALERT) else entry
+                    for entry in self.entries
+                ]
 
     def spoke_in_clear(self, text: bytes) -> None:
         """After the plain text that comes before TLS, the peer sent this in place of a hello."""
@@ -133,5 +139,5 @@ def _looks_like_alert(event: Event) -> bool:
     """Of a record that could not be decrypted."""
     record = event.fragments[0].record.plain
     if record.content_type == m.ApplicationData.content_type:
-        return len(record.data) <= _SEALED_ALERT_BYTES
+        return len(record.data) < _SEALED_FINISHED_BYTES
     return record.content_type == m.Alert.content_type
