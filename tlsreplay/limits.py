@@ -18,6 +18,7 @@ DH_BITS = 8_192
 RSA_BITS = 16_384
 RSA_EXPONENT_BITS = 64
 KEYLOG_CANDIDATES = 10_000  # secrets with one label and one client random
+HOST_NAMES = 10_000  # server names, each with its own certificate, in one `serve --hosts`
 OUTPUT_BYTES = 256 * 1024  # kept of what a peer's command prints: half its start, half its end
 KEYLOG_WARNINGS = 10  # about the bad lines of one key log
 

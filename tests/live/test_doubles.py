@@ -351,3 +351,9 @@ def test_a_server_whose_recorded_reply_is_unknown_echoes(data):
     with tlsreplay.Server(tlsreplay.Transcript(flows), data=data) as server:
         assert ssl_client(server.address, server.client_context()).data == b"hello\n"
         assert "application data is echoed" in server.wait().notes
+
+
+def test_a_prelude_in_bytes_is_sent_as_it_is():
+    request = b"\0\0\0\x08\x04\xd2\\n:"
+    with tlsreplay.Client(prelude=[b"client:" + request, b"server:S"]) as client:
+        assert client.in_memory().exchange() == request

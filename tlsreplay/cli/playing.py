@@ -11,6 +11,7 @@ import click
 from tlsreplay.addresses import format_address
 from tlsreplay.double.expectation import UNTESTED, Expectation
 from tlsreplay.double.factory import DoubleFactory
+from tlsreplay.double.hosts import label_of
 from tlsreplay.double.result import Result
 from tlsreplay.errors import Error, FormatError, UsageError
 from tlsreplay.formats.folders import check_inside
@@ -90,9 +91,9 @@ class ConnectionReport(NamedTuple):
 class Reporter:
     """How `serve` and `connect` tell of each connection, by their --expect and --json."""
 
-    def __init__(self, expect: str | None, as_json: bool) -> None:
+    def __init__(self, expect: str | None, as_json: bool, by_host: bool = False) -> None:
         self.expectation = None if expect is None else Expectation.parse(expect)
-        self.as_json = as_json
+        self.as_json, self.by_host = as_json, by_host
 
     def expectation_for(self, result: Result) -> "Expectation | None":
         return self.expectation or Expectation.by_default(result)
@@ -123,7 +124,9 @@ class Reporter:
     ) -> ConnectionReport:
         expectation = self.expectation_for(result)
         code = expectation.exit_code(result) if expectation else int(not result.ok)
-        lines, saved, error = results.lines(name, result, expectation), None, None
+        host = result.offer.server_name if self.by_host and result.offer else None
+        title = f"{name} to {host}" if host else name
+        lines, saved, error = results.lines(title, result, expectation), None, None
         if record and not result.transcript.stream(CLIENT):
             lines.append("  not saved: the client sent nothing")
         elif record:
@@ -135,7 +138,10 @@ class Reporter:
             except FormatError as reason:
                 saved, code, error = None, 1, str(reason)
         if self.as_json:
-            lines = [json.dumps({"connection": name, **results.fields(result), "saved": saved})]
+            asked = {"host": host, "label": label_of(host)} if self.by_host else {}
+            lines = [
+                json.dumps({"connection": name, **asked, **results.fields(result), "saved": saved})
+            ]
         code = 130 if interrupted and not error else code
         return ConnectionReport("\n".join(lines), code, error and safe(f"tlsreplay: {error}"))
 

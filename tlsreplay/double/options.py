@@ -125,7 +125,8 @@ class Options(TypedDict, total=False):
         _choice("key-update renegotiate post-handshake-auth", "Do this after the handshake.", True),
     ]
     prelude: Annotated[
-        Names, Option(Kind.TEXT, "SIDE:TEXT", "Plain text before TLS, in order.", many=True)
+        str | bytes | Sequence[str | bytes],
+        Option(Kind.DATA, "SIDE:TEXT", "Plain text before TLS, in order.", many=True),
     ]
     faults: Annotated[
         str | Hook | Iterable[str | Hook],

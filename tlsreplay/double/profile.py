@@ -253,11 +253,13 @@ def _connection_id(text: str | None) -> bytes | None:
     return None if text is None else bytes.fromhex(text)
 
 
-def _turn(text: str) -> tuple[Side, bytes]:
-    side, _, said = text.partition(":")
+def _turn(text: str | bytes) -> tuple[Side, bytes]:
+    """A string may hold escapes. Bytes stand for themselves."""
+    name, _, said = (unescaped(text) if isinstance(text, str) else bytes(text)).partition(b":")
+    side = name.decode("latin-1")
     if side not in (CLIENT, SERVER) or not said:
         raise UsageError(f"a prelude is written client:TEXT or server:TEXT, not {text!r}")
-    return (CLIENT if side == CLIENT else SERVER), unescaped(said)
+    return (CLIENT if side == CLIENT else SERVER), said
 
 
 class NoHandshakeFits(UsageError):

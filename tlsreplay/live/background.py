@@ -47,6 +47,10 @@ class Background:
             connection = factory.connection()  # here, so that recordings keep their order
             self.start(lambda: running.run(channel, connection, timeout, self.stopping))
 
+        self.accept(listener, play)
+
+    def accept(self, listener: Listener, play: Callable[[Channel], None]) -> None:
+        """`play` is called for each client in turn, so it has to `start` whatever may wait."""
         thread = threading.Thread(
             target=_accept, args=(listener, play), name="tlsreplay listener", daemon=True
         )

@@ -31,6 +31,7 @@
 #include <mbedtls/ssl.h>
 #include <mbedtls/ssl_ticket.h>
 #include <mbedtls/version.h>
+#include <psa/crypto.h>
 
 #define RANDOM mbedtls_psa_get_random, MBEDTLS_PSA_RANDOM_STATE
 #define NOW 1893456000 /* 2030-01-01. Seeded certificates are valid from 2020 to 2120. */

@@ -16,11 +16,13 @@ from tlsreplay.cli import liveoptions, playing, signals
 from tlsreplay.cli.options import Reading, reading_options
 from tlsreplay.double.expectation import UNTESTED
 from tlsreplay.double.factory import DoubleFactory, make_server_factory
-from tlsreplay.errors import Error
+from tlsreplay.double.hosts import Hosts
+from tlsreplay.errors import Error, UsageError
 from tlsreplay.formats.store import write_atomically
 from tlsreplay.live import running, sockets
 from tlsreplay.live.background import Background, ResultOrError
 from tlsreplay.live.channel import Listener
+from tlsreplay.live.hosts import serve_hosts
 
 _PRINTING_SECONDS = 3  # how long reports may wait for a reader, once we are told to stop
 
@@ -37,6 +39,15 @@ _PRINTING_SECONDS = 3  # how long reports may wait for a reader, once we are tol
 @click.option(
     "--ech-out", metavar="FILE", help="Speak ECH, and write the ECHConfigList here in base64."
 )
+@click.option(
+    "--hosts",
+    "by_host",
+    is_flag=True,
+    help="Behave as the server name says, as in expired.localhost.",
+)
+@click.option(
+    "--hosts-file", metavar="FILE", help="The same, with further hosts from this TOML file."
+)
 @liveoptions.double_options
 @reading_options
 def command(
@@ -44,6 +55,8 @@ def command(
     listen: str,
     once: bool,
     ech_out: str | None,
+    by_host: bool,
+    hosts_file: str | None,
     record: str | None,
     expect: str | None,
     as_json: bool,
@@ -63,20 +76,26 @@ def command(
 
     \b
       tlsreplay serve --once --ca-out ca.pem --fault cert:expired --expect refused
+      tlsreplay serve --hosts --listen 8443 --ca-out ca.pem
       tlsreplay serve flow.txt --listen 8443 --ca-out ca.pem
       tlsreplay serve --listen 8443 --ca-out ca.pem --forward 127.0.0.1:8000
     """
 
     signals.interrupt_on_sigterm()
-    reporter = playing.Reporter(expect, as_json)
+    by_host |= bool(hosts_file)
+    if by_host and files:
+        raise UsageError("--hosts plays no FILE; give a host of --hosts-file a `transcript`")
+    reporter = playing.Reporter(expect, as_json, by_host)
     address = parse_address(listen)
-    inputs = liveoptions.inputs(reading, given, *files)
+    inputs = liveoptions.inputs(reading, given, *files, hosts_file)
     playing.check_apart(inputs, record=record, ca_out=ca_out, crl_out=crl_out, ech_out=ech_out)
     given["ech"] |= bool(ech_out)
-    factory = make_server_factory(files, **liveoptions.settings(reading, given))
+    settings = liveoptions.settings(reading, given)
+    hosts = Hosts(settings, hosts_file) if by_host else None
+    factory = make_server_factory(files, **settings)
     if once:
         playing.check_faults_within(factory, factory.recording_count, "--once")
-    is_single = once and factory.recording_count == 1
+    is_single = once and factory.recording_count == 1 and not hosts
     if record and not is_single:
         playing.make_folder(record)
     else:
@@ -89,7 +108,7 @@ def command(
         factory.warm_up()
         if is_single:
             return _once(listener, factory, timeout, record, reporter)
-        return _many(listener, factory, timeout, record, reporter, once)
+        return _many(listener, factory, timeout, record, reporter, once, hosts)
 
 
 def _once(
@@ -118,6 +137,7 @@ def _many(
     record: str | None,
     reporter: playing.Reporter,
     once: bool,
+    hosts: Hosts | None,
 ) -> int:
     """Serves and saves on other threads, so output that nobody reads blocks only printing."""
 
@@ -161,7 +181,10 @@ def _many(
 
     background = Background(lambda outcome: reports.put(saver.submit(save, next(numbers), outcome)))
     with closing(background):
-        background.serve(listener, factory, timeout)
+        if hosts:
+            serve_hosts(background, listener, hosts, timeout)
+        else:
+            background.serve(listener, factory, timeout)
         signals.on_interrupt(threading.Thread(target=wind_down, daemon=True).start)
         reporter.announce(listener.address, factory)
         for number in range(1, factory.recording_count + 1) if once else count(1):
