@@ -130,12 +130,12 @@ def tls_golden(
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A test that takes a scenario runs once for each."""
     for side in "client", "server":
-        for name, dtls in (f"tls_{side}_scenario", None), (f"dtls_{side}_scenario", "any"):
+        for name, over in (f"tls_{side}_scenario", {}), (f"dtls_{side}_scenario", {"dtls": "any"}):
             if name in metafunc.fixturenames:
                 from tlsreplay.conformance.runner import battery
 
                 metafunc.parametrize(
-                    name, battery(side, dtls=dtls), ids=lambda each: each.name, indirect=True
+                    name, battery(side, over=over), ids=lambda each: each.name, indirect=True
                 )
 
 

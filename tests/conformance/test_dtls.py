@@ -12,7 +12,7 @@ from tlsreplay.live import running, sockets
 
 
 def scenarios_for(side):
-    chosen = battery(side, dtls="any")
+    chosen = battery(side, over={"dtls": "any"})
     if side == "server":  # it would have to play a recording, which no double does over DTLS
         chosen = [each for each in chosen if ANSWERS.keys().isdisjoint(each.needs)]
     return pytest.mark.parametrize("scenario", sampled(chosen, 70), ids=lambda each: each.name)

@@ -1,5 +1,6 @@
 """The built-in sides over DTLS, in memory. tests/interop/test_dtls.py has the real peers."""
 
+import hashlib
 import socket
 
 import pytest
@@ -99,6 +100,18 @@ def test_the_server_takes_its_first_srtp_profile_that_is_offered(version):
     client, server = talk(version, {"srtp": [SHA1, GCM]}, {"srtp": [GCM, SHA1]})
     assert (client.srtp_profile, len(client.srtp_keying_material)) == (GCM, 88)
     assert verdict(server) == WELL and server.report.signatures == 2
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"cert_type": "ed25519"}, {"sigalg": "rsa_pkcs1_sha256"}, {"cipher": "AES128-SHA"}],
+)
+def test_the_fingerprint_is_that_of_the_certificate_which_is_sent(options):
+    with tlsreplay.Server(dtls="1.2", **options) as server:
+        result = converse(make_factory("client", None, dtls="1.2").connection(), server.in_memory())
+        sent = next(each for each in result[0].peer_messages if each.name == "Certificate")
+        digest = hashlib.sha256(sent.certificate_list[0].cert_data).digest()
+        assert server.fingerprint == digest.hex(":").upper()
 
 
 def test_a_peer_that_negotiates_no_srtp_profile_fails():

@@ -61,7 +61,7 @@ def test_its_server_has_the_same_keys(profile):
 @pytest.mark.parametrize("side", ["client", "server"])
 @pytest.mark.parametrize("flags", [[], ["--any-certificate"]])
 def test_check_tells_whether_it_compares_the_fingerprint(side, flags):
-    globs = "*/certificate-trusted-self-signed", "*/certificate-dates-expired", "*/signature"
+    globs = "*/certificate-trusted-self-signed", "*/certificate-dates-expired", "*/signature-ecdsa"
     words = "--dtls", "1.2", "--srtp", "SRTP_AES128_CM_SHA1_80", "--json"
     words += tuple(word for glob in globs for word in ("--only", glob))
     result = call("check", side, *words, "--", *AIORTC, side, "{port}", "{fingerprint}", *flags)
@@ -69,5 +69,5 @@ def test_check_tells_whether_it_compares_the_fingerprint(side, flags):
     assert {row["scenario"].rpartition("/")[2]: row["result"] for row in rows} == {
         "certificate-trusted-self-signed": "accepted" if flags else "pass",
         "certificate-dates-expired": "skipped",
-        "signature": "pass",
+        "signature-ecdsa": "pass",
     }

@@ -15,8 +15,8 @@ from functools import cache
 from typing import NamedTuple, Self
 
 from tlsreplay.conformance.judge import Outcome, Verdict
-from tlsreplay.double.scenarios import Scenario, scenarios
-from tlsreplay.double.scenarios.dtls import dtls_scenarios
+from tlsreplay.double.scenarios import Scenario
+from tlsreplay.double.scenarios.by_transport import all_scenarios
 from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.store import write_atomically
 from tlsreplay.formats.text import checked_line, normalised, read_file
@@ -65,7 +65,7 @@ class _Line(NamedTuple):
 
 @cache
 def _sides_by_name() -> Counter[str]:
-    return Counter(scenario.name for scenario in scenarios() + dtls_scenarios())
+    return Counter(scenario.name for scenario in all_scenarios())
 
 
 class Baseline:

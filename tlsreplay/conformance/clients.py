@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from tlsreplay import addresses
 from tlsreplay.conformance.crashes import PYTHON_BUGS, crash_of
@@ -62,30 +63,30 @@ class CommandClient(_Client):
         super().__init__(timeout, transport)
         self.command, self.files = command, files
         self.can_resume = holds(command, "connections") or holds(command, "session")
+        self.is_pinning = holds(command, "fingerprint")
         self._exits = True  # until it has outlived a connection with no fault
 
     def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:
         with tempfile.TemporaryDirectory(prefix="tlsreplay-") as scratch:
             session = os.path.join(scratch, "session")
-            if connections == 1 or holds(self.command, "connections"):
+            if holds(self.command, "connections"):
                 return self._run(factory, connections, session)
-            first = self._run(factory, 1, session)
-            return _without_second(first) if first.failure else self._run(factory, 1, session)
+            return _last_of(connections, lambda: self._run(factory, 1, session))
 
     def _run(self, factory: DoubleFactory, connections: int, session: str) -> Attempt:
         with ExitStack() as stack:
             with sockets.listen((addresses.LOOPBACK, 0), self.transport) as listener:
                 port = listener.address[1]
-                values = Placeholders(port, self.files, session=session, connections=connections)
+                values = Placeholders(
+                    port, self.files, session=session, connections=connections, double=factory
+                )
                 # At the end of its input, `openssl s_client` would leave without the answer.
                 client = stack.enter_context(
                     External(CLIENT, values.fill(self.command), _INPUT, keep_input_open=True)
                 )
-                attempt = self._serve(listener, factory, client.has_exited)
-                if connections > 1 and attempt.failure:
-                    attempt = _without_second(attempt)
-                elif connections > 1:
-                    attempt = self._serve(listener, factory, client.has_exited)
+                attempt = _last_of(
+                    connections, partial(self._serve, listener, factory, client.has_exited)
+                )
             client.end_input()
             hang = None
             if attempt.result and attempt.timeline.has(*_ENDINGS):
@@ -104,8 +105,11 @@ class CommandClient(_Client):
             )
 
 
-def _without_second(first: Attempt) -> Attempt:
-    return first._replace(result=None, error=f"the first connection failed: {first.failure}")
+def _last_of(connections: int, connect: Callable[[], Attempt]) -> Attempt:
+    """Of two connections, the first only gives the client its session."""
+    if connections > 1 and (first := connect()).failure:
+        return first._replace(result=None, error=f"the first connection failed: {first.failure}")
+    return connect()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,9 +145,7 @@ class FunctionClient(_Client):
                 cert_file=self.files.certificate_and_key(),
                 state={},
             )
-            if connections > 1 and (first := self._call(listener, factory, target)).failure:
-                return _without_second(first)
-            return self._call(listener, factory, target)
+            return _last_of(connections, lambda: self._call(listener, factory, target))
 
     def _call(self, listener: Listener, factory: DoubleFactory, target: Target) -> Attempt:
         returned, output, crash = threading.Event(), [], None

@@ -5,10 +5,15 @@ from tlsreplay.conformance.judge import Outcome, Skip, skipped
 from tlsreplay.conformance.peer import Attempt
 from tlsreplay.double.options import flag
 from tlsreplay.double.scenarios import Scenario, Setup
+from tlsreplay.double.transports import Spoken, without_transport
 from tlsreplay.sides import peer_of
 
 NO_SECOND_CONNECTION = Skip(
     "the client connects only once", "put {connections} or {session} in COMMAND"
+)
+PINNED_CERTIFICATE = Skip(
+    "the peer trusts one fingerprint, so any other certificate tests only that",
+    "if it can trust a CA instead, give it {ca}",
 )
 GIVEN_CERTIFICATE = Skip(
     "the fault needs a certificate of our own making", "leave out --cert, and trust {ca}"
@@ -17,8 +22,7 @@ GIVEN_CERTIFICATE = Skip(
 
 def lacks_version(scenario: Scenario, plain: Attempt) -> Outcome:
     """`plain` asked nothing of the peer but the scenario's version, and failed."""
-    options, prefix = scenario.setup.options, scenario.name.partition("/")[0]
-    version = f"DTLS {options['dtls']}" if "dtls" in options else f"TLS {options.get('tls')}"
+    version, prefix = Spoken.by(scenario.setup.options), scenario.name.partition("/")[0]
     skip = Skip(
         f"the {peer_of(scenario.side)} completes no connection in {version}",
         f"turn that version on, or pass --skip '{prefix}/*'",
@@ -58,9 +62,8 @@ def _asked_for(scenario: Scenario) -> str:
     """What a control has beyond its version, as the options of a double."""
     setup: Setup = scenario.setup
     words = []
-    for name, value in setup.options.items():
-        if name not in ("tls", "dtls"):
-            text = ",".join(value) if isinstance(value, list) else value
-            words.append(flag(name) if value is True else f"{flag(name)} {text}")
+    for name, value in without_transport(setup.options).items():
+        text = ",".join(value) if isinstance(value, list) else value
+        words.append(flag(name) if value is True else f"{flag(name)} {text}")
     words += (f"--fault {spec}" for spec in setup.faults)
     return " ".join(words) or "a second connection"

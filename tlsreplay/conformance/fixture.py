@@ -11,17 +11,16 @@ from tlsreplay.conformance.report import CheckReport, nothing_tested
 from tlsreplay.conformance.runner import Runner
 from tlsreplay.conformance.servers import RunningServer
 from tlsreplay.double.scenarios import Scenario
+from tlsreplay.double.transports import Spoken
 from tlsreplay.errors import UsageError
 from tlsreplay.live import sockets
 from tlsreplay.live.peerfiles import PeerFiles
-from tlsreplay.protocol.state import TLS
-from tlsreplay.transport.dtls.rules import DTLS
 
 
 class _ScenarioTest:
     def __init__(self, scenario: Scenario, files: PeerFiles) -> None:
         self._scenario, self._files = scenario, files
-        self._transport = DTLS if "dtls" in scenario.setup.options else TLS
+        self._transport = Spoken.by(scenario.setup.options).transport
         self.name, self.rule = scenario.name, scenario.rule_id
 
     def _run(self, peer: Peer, strict: bool) -> str:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.result import Result, timeline_of
 from tlsreplay.double.timeline import Kind, Timeline
+from tlsreplay.double.transports import VERSIONS, Spoken
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import SERVER, Side, peer_of
-from tlsreplay.transport.dtls.rules import DTLS
 
 
 class Attempt(NamedTuple):
@@ -51,6 +51,7 @@ class Peer:
 
     side: Side
     can_resume = True
+    is_pinning = False  # it trusts the double's certificate by its fingerprint
     can_restart = False  # whether `recover` starts it afresh
     batch_size = 8  # how many scenarios may be played before it has to show that it still works
 
@@ -66,13 +67,11 @@ class Peer:
     @property
     def versions(self) -> Sequence[str]:
         """Those of its transport, from the latest on."""
-        return ("1.3", "1.2", "1.0") if self.transport is DTLS else ("1.3", "1.2", "1.1", "1.0")
+        return [name for name in VERSIONS[self.transport] if name != "ssl3"]
 
     def speaking(self, version: str | None) -> dict[str, Any]:
         """The option with which a double asks for a version, or with None for any."""
-        if self.transport is DTLS:
-            return {"dtls": version or "any"}
-        return {"tls": version} if version else {}
+        return Spoken(self.transport, version).options
 
     def default_jobs(self) -> int:
         """Most of a scenario's time is spent waiting for the other process."""

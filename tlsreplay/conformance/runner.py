@@ -7,17 +7,18 @@ completed a later connection, and what was played before a sign of trouble is pl
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tlsreplay.conformance.judge import Outcome
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.conformance.trials import Trials, version_of
-from tlsreplay.double.scenarios import Scenario, scenarios
-from tlsreplay.double.scenarios.dtls import dtls_scenarios
+from tlsreplay.double.scenarios import Scenario
+from tlsreplay.double.scenarios.by_transport import scenarios_for
 from tlsreplay.double.timeline import Kind
+from tlsreplay.double.transports import Spoken
 from tlsreplay.sides import SERVER, Side
 
 # So many attempts that time out again when they run alone show that the load is not the cause.
@@ -31,15 +32,21 @@ _SHOWS_THAT_IT_WORKED = ("accepted", "tolerated", "crashed")
 
 
 def battery(
-    side: Side, only: Sequence[str] = (), skip: Sequence[str] = (), dtls: str | None = None
+    side: Side,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    over: Mapping[str, Any] | None = None,
 ) -> list[Scenario]:
-    """The scenarios for a peer that plays `side`. A glob may match a name or a rule's id."""
+    """The scenarios for a peer that plays `side`. A glob may match a name or a rule's id.
+
+    `over` has the options that name a transport and a version.
+    """
 
     def matches(scenario: Scenario, globs: Sequence[str]) -> bool:
         names = [scenario.name, scenario.rule_id or "legal"]
         return any(fnmatchcase(name, glob) for name in names for glob in globs)
 
-    known = dtls_scenarios(dtls) if dtls else scenarios()
+    known = scenarios_for(Spoken.by(over or {}))
     chosen = [each for each in known if each.in_check and each.side != side]
     chosen = [each for each in chosen if matches(each, only or ["*"]) and not matches(each, skip)]
     return sorted(chosen, key=lambda scenario: scenario.name)

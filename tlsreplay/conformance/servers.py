@@ -17,7 +17,7 @@ from tlsreplay.live.channel import Channel
 from tlsreplay.live.doubles import play_client
 from tlsreplay.live.external import External, free_port
 from tlsreplay.live.peerfiles import PeerFiles
-from tlsreplay.live.placeholders import Placeholders, require_port
+from tlsreplay.live.placeholders import Placeholders, holds, require_port
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER
 
@@ -136,6 +136,7 @@ class CommandServer(RunningServer):
         require_port(command, SERVER)
         super().__init__((addresses.LOOPBACK, 0), timeout, given, transport)
         self.command, self.files = command, files
+        self.is_pinning = holds(command, "fingerprint")
         self._process_stack = stack.enter_context(ExitStack())
         self._why_stopped = self._start()
 
@@ -144,7 +145,7 @@ class CommandServer(RunningServer):
         self._process_stack.close()
         port = free_port(self.transport)
         self.address = addresses.LOOPBACK, port
-        command = Placeholders(port, self.files).fill(self.command)
+        command = Placeholders(port, self.files, double=self._plain_factory()).fill(self.command)
         self._server = self._process_stack.enter_context(External(SERVER, command))
         self._scanned = ""  # what it had printed when that last held no report of a bug
         try:

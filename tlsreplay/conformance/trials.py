@@ -12,12 +12,13 @@ from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.demands import demand_of
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.faults.fault import Fault
-from tlsreplay.double.faults.table import parse_fault
+from tlsreplay.double.faults.table import certificate_faults_of, parse_fault
 from tlsreplay.double.options import checked
 from tlsreplay.double.profile import make_profile
 from tlsreplay.double.reaction import read
 from tlsreplay.double.scenarios import Mark, Scenario, Setup
 from tlsreplay.double.timeline import Entry, Kind
+from tlsreplay.double.transports import Spoken
 from tlsreplay.errors import UsageError
 from tlsreplay.sides import peer_of
 
@@ -28,9 +29,7 @@ _OTHER_KEYS = (None, "bad_record_mac", "decrypt_error")  # the alerts that may f
 
 
 def version_of(scenario: Scenario) -> str | None:
-    options = scenario.setup.options
-    version: str | None = options.get("dtls") or options.get("tls")
-    return version
+    return Spoken.by(scenario.setup.options).version
 
 
 class Trials:
@@ -47,8 +46,12 @@ class Trials:
     def outcome(self, scenario: Scenario) -> Outcome:
         if scenario.connections > 1 and not self.peer.can_resume:
             return skipped(scenario, controls.NO_SECOND_CONNECTION, Attempt())
-        if Mark.MUST_IF_REQUIRED in scenario.marks and self.peer.options.get("client_auth"):
+        requires_certificate = self.peer.options.get("client_auth") or self.peer.is_pinning
+        if Mark.MUST_IF_REQUIRED in scenario.marks and requires_certificate:
             scenario = scenario._replace(marks=scenario.marks | {Mark.MUST})
+        defects = certificate_faults_of(scenario.setup.faults + scenario.faults)
+        if self.peer.is_pinning and defects - {"self-signed"}:
+            return skipped(scenario, controls.PINNED_CERTIFICATE, Attempt())
         if reason := self._conflict(scenario):
             return skipped(scenario, controls.GIVEN_CERTIFICATE, Attempt(), reason)
         if (plain := self.plain(version_of(scenario))).failure:
@@ -145,7 +148,7 @@ class Trials:
         factory.silence_limit = None if is_legal else self.peer.timeout * _SILENT_SHARE
         attempt = self.peer.attempt(factory, connections)
         if not attempt.failure:
-            version = setup.options.get("dtls") or setup.options.get("tls")
+            version = Spoken.by(setup.options).version
             self.worked_at[version] = max(start, self.worked_at.get(version, start))
         ended = time.monotonic()
         return attempt._replace(timed_out=ended - start >= self.peer.timeout, ended=ended)

@@ -8,6 +8,7 @@ from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.crypto.suites import Suite, usable_suites
 from tlsreplay.double.options import flag
 from tlsreplay.double.profile import Profile
+from tlsreplay.double.transports import TRANSPORTS
 from tlsreplay.endpoint.obsolete import obsolete_choice
 from tlsreplay.endpoint.script import RecordedSteps
 from tlsreplay.errors import UsageError
@@ -22,11 +23,11 @@ Conflicts = Iterator[tuple[tuple[str, ...], str]]
 
 _ONLY_FOR_A_SERVER = {"client_ca", "forward", "handler", "staple"}
 _ONLY_FOR_A_STREAM = {"tls", "prelude", "forward", "ech", "ech_config", "ech_grease"}
-_ONLY_FOR_DTLS = {"srtp", "connection_id"}
+_EXTENSIONS = {"srtp": DTLS, "connection_id": DTLS}  # that only one transport has
 MTUS = range(128, 65_001)
 _CERTIFICATE = ("--cert", "--cert-type", "--san", "--staple")
 _CLIENT_AUTH = ("--client-auth", "--client-ca")
-_VERSION = ("--tls", "--dtls")
+_VERSION = tuple(map(flag, TRANSPORTS))
 _HELLO = (*_VERSION, "--srtp", "--connection-id", "--cipher", "--group", "--sigalg", "--alpn")
 
 
@@ -64,8 +65,11 @@ def _check_transport(profile: Profile) -> None:
     transport = profile.transport
     if "mtu" in profile.given and not transport.has_datagrams:
         raise UsageError("--mtu is the size of a datagram, so it needs --dtls")
-    if transport is not DTLS and (given := _ONLY_FOR_DTLS.intersection(profile.given)):
-        raise UsageError(f"{flag(min(given))} is an extension of DTLS, so it needs --dtls")
+    for name in profile.given:
+        if (needed := _EXTENSIONS.get(name, transport)) is not transport:
+            raise UsageError(
+                f"{flag(name)} is not of {transport.name.upper()}: it needs --{needed.name}"
+            )
     if profile.mtu not in MTUS:
         raise UsageError(f"--mtu is from {MTUS[0]} to {MTUS[-1]} bytes, not {profile.mtu}")
     if transport.has_datagrams and (given := _ONLY_FOR_A_STREAM.intersection(profile.given)):

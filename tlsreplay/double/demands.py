@@ -12,8 +12,9 @@ from tlsreplay.double.faults.content import Cert
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import numbered
 from tlsreplay.double.reaction import LEGAL, Demand, Progress
-from tlsreplay.double.scenarios import Mark, Scenario, scenarios
-from tlsreplay.double.scenarios.dtls import dtls_scenarios
+from tlsreplay.double.scenarios import Mark, Scenario
+from tlsreplay.double.scenarios.by_transport import scenarios_for
+from tlsreplay.double.transports import Spoken
 from tlsreplay.protocol.rules.catalogue import Level, Rule
 from tlsreplay.sides import Side
 
@@ -47,9 +48,10 @@ def requirement(
     if not tested:
         return Requirement(None, Demand(Progress.DATA))
     specs = {numbered(fault.spec, "@")[0] for fault in tested}
-    broken, is_dtls = _broken_by(side, played), played.conversation.first.is_dtls
-    ours = [each for each in (dtls_scenarios() if is_dtls else scenarios()) if each.side == side]
-    ours = _in_version(ours, played, tested)
+    broken, spoken = _broken_by(side, played), Spoken.during(played.conversation.first)
+    if all(isinstance(each, Cert) for each in tested):
+        spoken = Spoken(spoken.transport)  # what is wrong in a certificate is so in all versions
+    ours = [each for each in scenarios_for(spoken) if each.side == side]
     fitting = [each for each in ours if _has_faults(each, specs) and _applies(each, broken, specs)]
     alike = fitting or [each for each in ours if each.rule in broken]
 
@@ -71,8 +73,8 @@ def requirement(
     if fitting and all(each.must_complete for each in fitting):
         return Requirement("accepted", LEGAL)
     # Over datagrams a peer may drop most of what is wrong, so only a scenario can tell.
-    by_rule = [[each for each in alike if each.rule == rule] for rule in broken if not is_dtls]
-    for group in [fitting] if fitting else by_rule:
+    by_rule = [[each for each in alike if each.rule == rule] for rule in broken]
+    for group in [fitting] if fitting or spoken.transport.has_datagrams else by_rule:
         if group and all(each.must_refuse for each in group):
             return Requirement("refused", demand)
     return Requirement(None, demand)
@@ -98,15 +100,6 @@ def _broken_by(side: Side, analysis: Analysis) -> set[Rule]:
         for problem in entry.event.problems
         if problem.rule and entry.sender == side
     }
-
-
-def _in_version(known: list[Scenario], played: Analysis, tested: list[Fault]) -> list[Scenario]:
-    """Those of the version that was negotiated. What is wrong in a certificate is so in all."""
-    version = played.report.version
-    if not version or all(isinstance(each, Cert) for each in tested):
-        return known
-    options = ((each, each.setup.options) for each in known)
-    return [each for each, given in options if given.get("tls", given.get("dtls")) == version[-3:]]
 
 
 def _has_faults(scenario: Scenario, specs: set[str]) -> bool:

@@ -11,6 +11,7 @@ from tlsreplay.analysis.trust import Trust
 from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
 from tlsreplay.arguments import listed
 from tlsreplay.crypto.hashing import digest
+from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.double.checks import MTUS, check_options
 from tlsreplay.double.connection import DoubleConnection
 from tlsreplay.double.ech import with_ech
@@ -26,8 +27,6 @@ from tlsreplay.double.negotiate.server import ServerNegotiator
 from tlsreplay.double.negotiate.values import NewValues
 from tlsreplay.double.options import checked, flag
 from tlsreplay.double.profile import (
-    DTLS_OPTIONS,
-    VERSION_OPTIONS,
     Profile,
     certifiable,
     make_profile,
@@ -36,6 +35,7 @@ from tlsreplay.double.script.log import ConnectionLog
 from tlsreplay.double.script.runner import ScriptRunner
 from tlsreplay.double.script.script import builtin_script, script_from_recording
 from tlsreplay.double.scripted import ScriptedConnection
+from tlsreplay.double.transports import Spoken
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.plugs import FatalAlert
 from tlsreplay.endpoint.script import RecordedSteps, Tolerance
@@ -50,11 +50,10 @@ from tlsreplay.pki.identity import Identity
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
-from tlsreplay.transport.dtls.rules import DTLS
 from tlsreplay.transport.link import LinkSettings
 from tlsreplay.transport.links import link_for
 from tlsreplay.wire import messages as m
-from tlsreplay.wire.registry import TLS12
+from tlsreplay.wire.registry import TLS12, TLS13
 
 
 def make_factory(side: Side, source: Transcript | StrPath | None, **given: Any) -> "DoubleFactory":
@@ -70,7 +69,7 @@ def make_factory(side: Side, source: Transcript | StrPath | None, **given: Any) 
         recording = Batch(keyring).analyse_among_siblings(os.fspath(source))
     if recording:
         recording.require_transport(["tls", "dtls"], "play")
-    known = options_implied_by(recording) if recording else {}
+    known = Spoken.during(recording.conversation.first).options if recording else {}
     faults, needed = resolved(
         listed(options.get("faults")), side, known | dict(options), bool(recording)
     )
@@ -79,14 +78,6 @@ def make_factory(side: Side, source: Transcript | StrPath | None, **given: Any) 
     if recording:
         profile = _over_transport_of(recording, side, profile)
     return DoubleFactory(side, profile, recording, faults, warnings)
-
-
-def options_implied_by(recording: Analysis) -> dict[str, str]:
-    """For choosing a scenario that fits it."""
-    h = recording.conversation.first
-    names = DTLS_OPTIONS if h.transport is DTLS else VERSION_OPTIONS
-    name = next((name for name, code in names.items() if code == (h.version or None)), None)
-    return {h.transport.name: name} if name else {}
 
 
 def _over_transport_of(recording: Analysis, side: Side, profile: Profile) -> Profile:
@@ -202,7 +193,14 @@ class DoubleFactory:
         )
         if side == SERVER and suite and not like and suite.authentication and not profile.key_kind:
             profile = profile._replace(key_kind=suite.authentication)
-        return next(minted(side, profile, like))
+        schemes = list(filter(None, map(scheme_of, profile.schemes if side == self.side else ())))
+        tls13 = profile.version in (None, TLS13)
+        can_sign = (
+            each
+            for each in minted(side, profile, like)
+            if not schemes or any(scheme.fits(each.public, tls13) for scheme in schemes)
+        )
+        return next(can_sign, None) or next(minted(side, profile, like))
 
     def warm_up(self) -> None:
         """Mint the likeliest certificate now, so that the first peer does not wait for it."""

@@ -179,8 +179,8 @@ def checked(options: Mapping[str, Any]) -> Options:
                 raise UsageError(f"psks maps identities to bytes, but is {value!r:.60}")
         elif option.many:
             value = listed(value)  # an iterator can be read only once
-        elif name in ("tls", "dtls") and isinstance(value, float):
-            value = str(value)
+        elif option.choices and isinstance(value, float):
+            value = str(value)  # a version
         if value is not None and not option.admits(value):
             subject = "a fault" if name == "faults" else name
             raise UsageError(f"{subject} is {option.expected}, not {value!r:.60}")

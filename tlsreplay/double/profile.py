@@ -19,6 +19,7 @@ from tlsreplay.crypto.suites import Suite, suite_of, usable_suites
 from tlsreplay.double import srtp
 from tlsreplay.double.options import Handler, Options, Path, flag
 from tlsreplay.double.script.data import Mode
+from tlsreplay.double.transports import TRANSPORTS, Spoken
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.text import read_file
 from tlsreplay.keyring.keyring import EchKey, Session
@@ -26,15 +27,12 @@ from tlsreplay.pki.identity import Identity, read_identity
 from tlsreplay.protocol.rules.permitted import key_can_sign, key_fits_suite
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER, Side
-from tlsreplay.transport.dtls.rules import DTLS
 from tlsreplay.transport.link import DEFAULT_MTU
 from tlsreplay.wire import registry
 from tlsreplay.wire.ech import ConfigContents, config_list
 from tlsreplay.wire.extensions import Extension
-from tlsreplay.wire.registry import GROUPS, SIGNATURE_SCHEMES, SSL3, TLS10, TLS11, TLS12, TLS13
+from tlsreplay.wire.registry import GROUPS, SIGNATURE_SCHEMES, SSL3, TLS12, TLS13
 
-VERSION_OPTIONS = {"ssl3": SSL3, "1.0": TLS10, "1.1": TLS11, "1.2": TLS12, "1.3": TLS13}
-DTLS_OPTIONS = {"1.0": TLS11, "1.2": TLS12, "1.3": TLS13, "any": None}
 CERT_TYPES = {"ecdsa": "ECDSA", "rsa": "RSA", "ed25519": "Ed25519"}
 # The options that are fields of a profile as they stand.
 _AS_GIVEN = (
@@ -275,13 +273,13 @@ def make_profile(side: Side, options: Options, read: Callable[[Any], bytes] = re
     alpn = tuple(_as_bytes(name) or b"" for name in given.get("alpn", ()))
     if not all(0 < len(name) < 256 for name in alpn) or len(_as_bytes(sni) or b"") > 255:
         raise UsageError("an ALPN or SNI name has 1 to 255 bytes")
-    schemes = tuple(map(scheme_named, given.get("sigalg", ())))
+    schemes, spoken = tuple(map(scheme_named, given.get("sigalg", ()))), Spoken.by(given)
     profile = Profile(
         given=tuple(given),
-        transport=DTLS if "dtls" in given else TLS,
+        transport=spoken.transport,
         srtp=tuple(dict.fromkeys(map(srtp.profile_named, given.get("srtp", ())))),
         connection_id=_connection_id(given.get("connection_id")),
-        version=VERSION_OPTIONS.get(given.get("tls", ""), DTLS_OPTIONS.get(given.get("dtls", ""))),
+        version=spoken.code,
         suites=tuple(map(suite_named, given.get("cipher", ()))),
         groups=tuple(dict.fromkeys(map(group_named, given.get("group", ())))),
         schemes=schemes,
@@ -310,7 +308,7 @@ def make_profile(side: Side, options: Options, read: Callable[[Any], bytes] = re
         kind = given["cert_type"]
         raise UsageError(f"--cert-type is {kind}, but {cert} has {profile.identity.public}")
     if not profile.versions(side):
-        names = ["tls", "dtls", "cipher", "group", "sigalg"]
+        names = [*TRANSPORTS, "cipher", "group", "sigalg"]
         if side == SERVER:
             names += "cert_type", "cert"
         named = (" ".join([flag(n), *map(str, listed(given[n]))]) for n in names if given.get(n))

@@ -11,6 +11,7 @@ from tlsreplay.arguments import listed
 from tlsreplay.double.faults.breaking import resolved
 from tlsreplay.double.options import OPTIONS, Kind, checked
 from tlsreplay.double.profile import make_profile
+from tlsreplay.double.transports import Spoken
 from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.keylog import parse_psk
 from tlsreplay.formats.text import checked_line, normalised
@@ -125,8 +126,7 @@ def _check_value(side: Side, table: Table, key: str) -> None:
     """Whatever can be known of one setting without opening a file."""
     if key == "faults":
         for spec in listed(table.get(key)):
-            transport = {"dtls": str(table["dtls"])} if "dtls" in table else {}
-            resolved([spec], side, transport, recorded=False)
+            resolved([spec], side, Spoken(Spoken.by(table).transport).options, recorded=False)
     elif key == "psks":
         for text in listed(table.get(key)):
             parse_psk(text)

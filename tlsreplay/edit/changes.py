@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 
 from tlsreplay.analysis.verify import Analysis
-from tlsreplay.double.factory import options_implied_by
 from tlsreplay.double.faults.breaking import is_break, resolved, scenario_for
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import check_together, only_sender
+from tlsreplay.double.transports import Spoken
 from tlsreplay.endpoint.script import kind_of
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side
 
@@ -16,7 +16,7 @@ _FOR_BOTH = ("omit-extension:", "fragment:")
 
 def changes_by_side(specs: Iterable[str], recording: Analysis) -> dict[Side, list[Fault]]:
     """Raises UsageError."""
-    known = options_implied_by(recording)
+    known = Spoken.during(recording.conversation.first).options
     changes: dict[Side, list[Fault]] = {side: [] for side in SIDES}
     for spec in specs:
         prefix, _, rest = spec.partition(":")

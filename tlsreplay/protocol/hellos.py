@@ -93,7 +93,7 @@ def _offered_sessions(h: Handshake, keys: Keys, hello: m.ClientHello) -> Problem
 def _first_offer(h: Handshake, keys: Keys, outer: m.ClientHello) -> Opening:
     """It returns only an inner hello that a server may accept."""
     offer = outer.ech_offer
-    if not offer or h.is_dtls or not ech_keys.is_supported(offer.cipher_suite):
+    if not offer or not h.transport.has_ech or not ech_keys.is_supported(offer.cipher_suite):
         return None
     # Every key is tried, since a client may send a random config_id (RFC 9849 §10.4).
     for secret in keys.keyring.ech_secrets(offer.enc, outer.random):

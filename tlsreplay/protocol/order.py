@@ -85,7 +85,8 @@ _SERVER_END = (
 
 HELLO: Table = (
     Row(CLIENT, m.ClientHello),
-    Row(SERVER, m.HelloVerifyRequest, may(lambda h: h.is_dtls)),  # the table then starts again
+    # The table then starts again.
+    Row(SERVER, m.HelloVerifyRequest, may(lambda h: h.transport.has_hello_verify_request)),
     Row(SERVER, m.HelloRetryRequest, may(lambda h: not h.previous)),
     Row(CLIENT, m.ClientHello, iff(lambda h: h.retry)),
     Row(SERVER, m.ServerHello),

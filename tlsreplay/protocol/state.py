@@ -40,6 +40,10 @@ class Transport(NamedTuple):
     name: str = "tls"
     label_prefix: bytes = b"tls13 "
     oldest_version: int = SSL3
+    version_type: type[int] = int  # which gives a version the code that it has on the wire
+    has_hello_verify_request: bool = False
+    echoes_session_id: bool = True  # in version 1.3
+    has_ech: bool = True
     has_compatibility_mode: bool = True  # the dummy ChangeCipherSpec of RFC 8446 §D.4
     has_end_of_early_data: bool = True
     has_key_update: bool = True

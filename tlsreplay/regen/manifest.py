@@ -23,6 +23,7 @@ from tlsreplay.double.tables import (
     one_of,
     parse_document,
 )
+from tlsreplay.double.transports import Spoken
 from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.store import KEYLOG_SUFFIX
 from tlsreplay.formats.text import read_file
@@ -152,13 +153,14 @@ def _case(table: Table, earlier: Mapping[str, Case], place: Place) -> Case:
 
 
 def _transport(table: Table, resume: Case | None, place: Place) -> Transport:
-    """A built-in side says so with `dtls`. Between two commands, the case has to."""
-    own = [side for side in SIDES if "command" not in table.get(side, {})]
-    over_udp = bool(table.get("udp")) or any("dtls" in table.get(side, {}) for side in own)
+    """A built-in side says so with its options. Between two commands, the case has to."""
+    sides = {side: table.get(side, {}) for side in SIDES}
+    own = {side: Spoken.by(each).transport for side, each in sides.items() if "command" not in each}
+    named = (transport for transport in own.values() if transport.has_datagrams)
+    transport = next(named, DTLS if table.get("udp") else TLS)
     for side in own:
-        if over_udp and "dtls" not in table.get(side, {}):
-            place.fail(f"the case is over UDP, so the {side} needs dtls", side)
-    transport = DTLS if over_udp else TLS
+        if own[side] is not transport:
+            place.fail(f"the case is over UDP, so the {side} needs {transport.name}", side)
     if resume and resume.transport != transport:
         place.fail("a session cannot be resumed over another transport", "resume")
     return transport

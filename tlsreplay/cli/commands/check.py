@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     type=click.Choice(OPTIONS["dtls"].choices),
     help="Check this version of DTLS, over UDP.",
 )
+@click.option("--srtp", metavar="PROFILE", multiple=True, help="Negotiate this SRTP profile.")
 @click.option("--list", "list_only", is_flag=True, help="Print the scenarios, and run none.")
 @click.option("--strict", is_flag=True, help="Fail on wrong-alert and tolerated too.")
 @click.option("--baseline", metavar="FILE", help="Known failures, which do not fail the run.")
@@ -76,9 +77,9 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
         raise UsageError("say what to check: `check client` or `check server`")
     signals.interrupt_on_sigterm()
     for glob in given["only"]:
-        if not battery(side, [glob], dtls=given["dtls"]):
+        if not battery(side, [glob], over=given):
             raise UsageError(f"no scenario matches {glob}; `check {side} --list` prints them")
-    if not (chosen := battery(side, given["only"], given["skip"], given["dtls"])):
+    if not (chosen := battery(side, given["only"], given["skip"], given)):
         raise UsageError("--skip leaves no scenario")
     if given["list_only"]:
         _list(chosen, given["as_json"])
@@ -156,16 +157,19 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
     from tlsreplay.conformance.clients import CommandClient
     from tlsreplay.conformance.peer import files_for
     from tlsreplay.conformance.servers import CommandServer, RunningServer
-    from tlsreplay.protocol.state import TLS
-    from tlsreplay.transport.dtls.rules import DTLS
+    from tlsreplay.double.factory import make_factory
+    from tlsreplay.double.transports import Spoken
 
     options = {name: given[name] for name in ("sni", "cert", "cert_key") if given[name]}
-    transport = DTLS if given["dtls"] else TLS
+    transport = Spoken.by(given).transport
     if not words:
         ways = "-- COMMAND..." if side == CLIENT else "HOST:PORT, or -- COMMAND..."
         raise UsageError(f"name the {side}: {ways}")
     if side == CLIENT and options:
         raise UsageError("--sni, --cert and --cert-key are for checking a server")
+    if given["srtp"]:
+        options["srtp"] = list(given["srtp"])
+        make_factory(CLIENT, None, **Spoken.by(given).options, **options)  # to refuse a wrong one
     if _is_address(side, words):
         host, port = addresses.parse_address(words[0])
         if not given["allow_remote"] and not addresses.is_loopback(host):
@@ -176,7 +180,9 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
     else:
         files = stack.enter_context(files_for(side))
         if side == CLIENT:
-            return CommandClient(list(words), files, given["timeout"], transport)
+            client = CommandClient(list(words), files, given["timeout"], transport)
+            client.options |= options
+            return client
         server = CommandServer(stack, list(words), files, given["timeout"], options, transport)
     server.prepare()
     return server

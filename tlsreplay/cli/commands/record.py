@@ -16,6 +16,7 @@ from tlsreplay.cli.saving import Saver
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.result import Result
 from tlsreplay.double.resuming import NoSecondConnection, after_first_connection
+from tlsreplay.double.transports import Spoken
 from tlsreplay.errors import Error, UsageError
 from tlsreplay.formats.store import KEYLOG_SUFFIX
 from tlsreplay.live import recording, running, sockets
@@ -71,8 +72,9 @@ def command(
         raise UsageError("COMMAND is the client, so there is none to wait for with --listen")
     if udp and not is_relay:
         raise UsageError("--udp is for a relay: it needs --connect, and --listen or a COMMAND")
-    if is_relay and given["dtls"]:
-        raise UsageError("a relay speaks no version of its own; for DTLS it takes --udp")
+    if is_relay and (transport := Spoken.by(given).transport).has_datagrams:
+        name = transport.name.upper()
+        raise UsageError(f"a relay speaks no version of its own; for {name} it takes --udp")
     if is_relay and (ca_out or crl_out or any(given.values())):
         raise UsageError("a relay passes bytes on, so it takes no option of a built-in side")
     playing.check_apart([out, *liveoptions.inputs(reading, given)], ca_out=ca_out, crl_out=crl_out)

@@ -7,9 +7,11 @@ from tlsreplay.analysis.policy import rule_named
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import numbered, parse_fault
 from tlsreplay.double.options import Hook, flag
-from tlsreplay.double.scenarios import Mark, Scenario, scenarios
-from tlsreplay.double.scenarios.dtls import dtls_scenarios
+from tlsreplay.double.scenarios import Mark, Scenario
+from tlsreplay.double.scenarios.by_transport import all_scenarios, scenarios_for
+from tlsreplay.double.transports import Spoken, without_transport
 from tlsreplay.errors import UsageError
+from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import Side, peer_of
 
 PREFIX = "break:"
@@ -21,41 +23,37 @@ def is_break(spec: object) -> bool:
 
 def scenarios_of(spec: str, side: Side | None, options: dict[str, Any]) -> list[Scenario]:
     """Those that break the rule on this side, and go with these options."""
-    rule = rule_named(numbered(spec, "@")[0].removeprefix(PREFIX))
-    if options.get("dtls") == "any":
-        options = {name: value for name, value in options.items() if name != "dtls"}
-        known = dtls_scenarios()
-    else:
-        known = dtls_scenarios() if options.get("dtls") else scenarios()
+    given = without_transport(options)
     return [
         scenario
-        for scenario in known
-        if scenario.rule == rule
-        and Mark.UNANSWERABLE not in scenario.marks
-        and side in (None, scenario.side)
-        and all(options.get(name, value) == value for name, value in scenario.setup.options.items())
+        for scenario in _breaking(spec, side, scenarios_for(Spoken.by(options)))
+        if all(given.get(name, value) == value for name, value in scenario.setup.options.items())
     ]
+
+
+def _breaking(spec: str, side: Side | None, known: list[Scenario]) -> list[Scenario]:
+    rule = rule_named(numbered(spec, "@")[0].removeprefix(PREFIX))
+    usable = (each for each in known if Mark.UNANSWERABLE not in each.marks)
+    return [each for each in usable if each.rule == rule and side in (None, each.side)]
 
 
 def scenario_for(
     spec: str, side: Side | None, options: dict[str, Any], recorded: bool = False
 ) -> Scenario:
     """The first that fits. With a recording, only one that needs no option but its version does."""
-    fitting = scenarios_of(spec, side, options)
-    if recorded:
-        fitting = [
-            scenario for scenario in fitting if scenario.setup.options.keys() <= {"tls", "dtls"}
-        ]
-    if fitting:
-        return fitting[0]
-    over_tls, over_dtls = (scenarios_of(spec, side, each) for each in ({}, {"dtls": "any"}))
-    if options.get("dtls") and over_tls and not over_dtls:
-        reason = "it is not offered for DTLS"
-    elif others := over_dtls if options.get("dtls") else over_tls or over_dtls:
-        needed = others[0].setup.options.items()
+    for scenario in scenarios_of(spec, side, options):
+        if not (recorded and without_transport(scenario.setup.options)):
+            return scenario
+    transport = Spoken.by(options).transport
+    here = _breaking(spec, side, scenarios_for(Spoken(transport)))
+    anywhere = _breaking(spec, side, all_scenarios())
+    if anywhere and not here and transport is not TLS:
+        reason = f"it is not offered for {transport.name.upper()}"
+    elif anywhere:
+        needed = (here or anywhere)[0].setup.options.items()
         words = " ".join(f"{flag(name)} {value}".removesuffix(" True") for name, value in needed)
         reason = f"it needs a built-in side with {words}"
-    elif side and any(scenarios_of(spec, peer_of(side), each) for each in ({}, {"dtls": "any"})):
+    elif side and _breaking(spec, peer_of(side), all_scenarios()):
         reason = f"only a {peer_of(side)} can break that rule"
     else:
         reason = "no double can break that rule yet"
@@ -76,9 +74,8 @@ def resolved(
         if isinstance(spec, str) and is_break(spec):
             scenario = scenario_for(spec, side, options, recorded)
             faults += _under_one_name(scenario, spec)
-            if options.get("dtls") == "any":
-                del options["dtls"]  # the scenario says which
-            options = options if recorded else scenario.setup.options | options
+            needed = scenario.setup.options
+            options = options if recorded else needed | options | Spoken.by(needed).options
         else:
             faults.append(parse_fault(spec, side))
     return faults, options

@@ -17,11 +17,8 @@ from tlsreplay.wire.registry import (
     CIPHER_SUITES,
     GROUPS,
     SIGNATURE_SCHEMES,
-    SSL3,
-    TLS10,
     TLS11,
     VERSIONS,
-    DtlsVersion,
 )
 
 # Most peers offer every scheme that a key has in TLS 1.3. A signature under this code, which is for
@@ -51,7 +48,9 @@ def _unoffered(h: Handshake, side: Side, message: m.Message, path: FieldPath, ol
         offered, choices = h.offered_schemes(side), [*_schemes_for(h, side), _PRIVATE_SCHEME]
     else:
         offered = hello.versions
-        choices = [DtlsVersion(TLS11)] if h.is_dtls else [TLS11, TLS10, SSL3]
+        choices = list(
+            map(h.transport.version_type, range(TLS11, h.transport.oldest_version - 1, -1))
+        )
     for choice in choices:
         if choice not in offered:
             return choice

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tlsreplay.double.faults import arguments, content, datagrams, fields, records, sequence
-from tlsreplay.double.faults.fault import KINDS, ONLY_DTLS, Edit, Fault
-from tlsreplay.double.options import Hook
+from tlsreplay.double.faults.fault import KINDS, Edit, Fault
+from tlsreplay.double.options import Hook, flag
 from tlsreplay.errors import UsageError
 from tlsreplay.names import one_of
 from tlsreplay.sides import CLIENT, SERVER, Side
@@ -98,8 +98,9 @@ def check_transport(faults: Iterable[Fault], transport: str) -> None:
     for fault in faults:
         if transport not in fault.transports:
             reason = f"is not offered for {transport.upper()}"
-            if transport == "tls" and fault.transports == ONLY_DTLS:
-                reason = "is for datagrams, so it needs --dtls"
+            if transport == "tls":
+                options = " or ".join(map(flag, sorted(fault.transports)))
+                reason = f"is for datagrams, so it needs {options}"
             raise UsageError(f"fault {fault}: {fault.kind()} {reason}")
 
 

@@ -46,7 +46,7 @@ class ServerNegotiator(Negotiator):
         return defaults.server_hello(version, ours[0], self._best_suite(version), self.profile)
 
     def _version(self, ours: list[int]) -> int:
-        ours = list(map(DtlsVersion, ours)) if self.h.is_dtls else ours
+        ours = list(map(self.h.transport.version_type, ours))
         allowed = permitted.those(ours, partial(permitted.version, self.h))
         self._require(allowed, "protocol_version", VERSIONS, ours, self.h.client_hello.versions)
         return allowed[0]
@@ -88,7 +88,7 @@ class ServerNegotiator(Negotiator):
         if step.kind is not m.ServerHello or self.h.retry or step.breaks_rule:
             return None
         self.step, hello = step, step.message or self.default(step.kind)
-        if self.h.is_dtls and isinstance(hello, m.ServerHello) and hello.selected_version < TLS13:
+        if isinstance(hello, m.ServerHello) and hello.selected_version < TLS13:
             return self._hello_verify_request()
         if not isinstance(hello, m.ServerHello) or not (share := hello.get(ext.SERVER_SHARE)):
             return None
@@ -109,7 +109,8 @@ class ServerNegotiator(Negotiator):
 
     def _hello_verify_request(self) -> m.Message | None:
         h = self.h
-        if not self.profile.retry or h.previous or h.get(SERVER, m.HelloVerifyRequest):
+        is_wanted = self.profile.retry and h.transport.has_hello_verify_request
+        if not is_wanted or h.previous or h.get(SERVER, m.HelloVerifyRequest):
             return None
         return m.HelloVerifyRequest(DtlsVersion(TLS11), self.values.random("cookie", 20))
 

@@ -24,9 +24,7 @@ _ONLY_TLS_RULES = {"session-id-echo", "key-update-outstanding"}
 
 
 @cache
-def dtls_scenarios(version: str = "any") -> list[Scenario]:
-    if version != "any":
-        return [each for each in dtls_scenarios() if each.setup.options["dtls"] == version]
+def dtls_scenarios() -> list[Scenario]:
     written = (each for each in as_written() if each.name.partition("/")[0] in _PREFIXES)
     return [_over_dtls(each) for each in written if Mark.DTLS in each.marks or _carries_over(each)]
 

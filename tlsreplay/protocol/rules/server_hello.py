@@ -81,7 +81,9 @@ def _choices(h: Handshake, hello: m.ServerHello) -> Problems:
         if hello.version != TLS12 and by_extension:
             text = "must be TLSv1.2 where supported_versions selects TLS 1.3"
             yield broken("server-legacy-version", "version", text)
-        if hello.session_id != offer.session_id and (hello.session_id or not h.is_dtls):
+        if hello.session_id != offer.session_id and (
+            hello.session_id or h.transport.echoes_session_id
+        ):
             yield broken("session-id-echo", "session_id", "does not echo the ClientHello's")
 
 

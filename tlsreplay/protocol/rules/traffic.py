@@ -118,7 +118,7 @@ def at_end(h: Handshake) -> Problems:
 
 def after_warnings(h: Handshake) -> Problems:
     """In TLS 1.3 no side goes on after an alert of any level. Datagrams have no certain order."""
-    if not h.is_tls13 or h.is_dtls:
+    if not h.is_tls13 or h.transport.has_datagrams:
         return
     for (sender, reason), message in h.traffic.after_warning.items():
         if reason == "user_canceled":
@@ -146,7 +146,7 @@ def heartbeat(h: Handshake, sender: Side, message: m.Heartbeat) -> Problems:
         yield broken("heartbeat-length", None, text)
     elif not message.is_request:
         yield broken("heartbeat-type", None, f"its type is {message.data[0]}, not 1 or 2")
-    elif h.traffic.heartbeats[sender] and not (h.is_dtls or peer in h.undecrypted):
+    elif h.traffic.heartbeats[sender] and not (h.transport.has_datagrams or peer in h.undecrypted):
         yield broken("heartbeat-in-flight", None, "comes before the last request is answered")
     hello = agreed.client_hello if peer == CLIENT else agreed.server_extensions
     if message.is_request and hello.get(ext.HEARTBEAT) == _NOT_ALLOWED_TO_SEND:

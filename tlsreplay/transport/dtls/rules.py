@@ -154,6 +154,10 @@ DTLS = Transport(
     "dtls",
     b"dtls13",
     oldest_version=TLS11,  # as which DTLS 1.0 counts
+    version_type=DtlsVersion,
+    has_hello_verify_request=True,
+    echoes_session_id=False,
+    has_ech=False,
     has_compatibility_mode=False,
     has_end_of_early_data=False,
     has_datagrams=True,
