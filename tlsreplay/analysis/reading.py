@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from tlsreplay.formats.transcript import Flow, Transcript
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 PLAIN_TEXT = "plain text"
 _SEALED_ALERT_BYTES = 19  # in TLS 1.3: two bytes, the content type and a tag
+_READERS = {"dtls": "DtlsReader", "quic": "QuicReader"}
 
 
 class Place(NamedTuple):
@@ -165,13 +167,10 @@ def transport_of(transcript: Transcript) -> Transport:
 
 def _datagram_reader(name: str) -> "type[DatagramReader]":
     """Each is imported only for a file that needs it."""
-    if name == "dtls":
-        from tlsreplay.transport.dtls.reader import DtlsReader
-
-        return DtlsReader
-    from tlsreplay.transport.quic.reader import QuicReader
-
-    return QuicReader
+    reader: type[DatagramReader] = resolve_name(
+        f"tlsreplay.transport.{name}.reader:{_READERS[name]}"
+    )
+    return reader
 
 
 def with_inner_hellos(entries: Iterable[Entry]) -> list[Entry]:
