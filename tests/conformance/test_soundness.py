@@ -260,3 +260,11 @@ def random_secret_for_a_bad_value():
         around(NewValues, "shared_secret", shared_secret),
     ):
         yield
+
+
+@pytest.mark.thorough
+def test_a_death_before_the_first_scenario_hides_no_version(tmp_path):
+    mark = repr(str(tmp_path / "died"))
+    before = f"if number == 2 and not os.path.exists({mark}): open({mark}, 'x'); os.abort()"
+    _, results = check_server("--jobs=1", before=before)
+    assert results == SAMPLE

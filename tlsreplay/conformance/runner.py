@@ -97,7 +97,12 @@ class Runner:
         failures = []
         for version in dict.fromkeys([*wanted, *self.peer.versions]):
             plain = self.trials.plain(version)
-            trouble = self.peer.trouble(0)
+            if trouble := self.peer.trouble(_SOON if plain.failure else 0):
+                # It may have died of an earlier connection, so it gets a second chance.
+                self.peer.recover()
+                self.trials.forget_failures()
+                plain = self.trials.probe(version)
+                trouble = self.peer.trouble(_SOON)
             if not plain.failure and not trouble:
                 self._working_version = version
                 return
