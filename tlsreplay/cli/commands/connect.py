@@ -43,7 +43,6 @@ def command(
       tlsreplay connect 127.0.0.1:8443 flow.txt --data any
       tlsreplay connect 127.0.0.1:8443 --fault corrupt:Finished --expect refused
     """
-
     signals.interrupt_on_sigterm()
     if file and (os.path.isfile(address) or not re.search(r"(^|:)[0-9]+$", address)):
         address, file = file, address

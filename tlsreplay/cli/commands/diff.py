@@ -3,13 +3,10 @@ from functools import partial
 
 import click
 
-from tlsreplay.analysis.diff.compare import compare
-from tlsreplay.analysis.diff.review import review_files, review_folders
 from tlsreplay.cli.options import Reading, reading_options
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.folders import find_transcripts
 from tlsreplay.formats.text import STDIN
-from tlsreplay.report import changes
 
 
 @click.command("diff")
@@ -39,6 +36,9 @@ def command(
     \b
       tlsreplay diff old/testdata testdata
     """
+    from tlsreplay.analysis.diff.compare import compare
+    from tlsreplay.analysis.diff.review import review_files, review_folders
+    from tlsreplay.report import changes
 
     for path in {old, new} - {STDIN}:
         os.stat(path)  # so that a missing path is reported as that

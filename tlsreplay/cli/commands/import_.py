@@ -78,7 +78,6 @@ def command(
       tlsreplay import broken.pcap --keylog sslkeys.log --sni example.com -o flows
       tlsreplay import bug.log -o flows
     """
-
     signals.interrupt_on_sigterm()
     secrets, keyring = given_secrets(reading)
     with ExitStack() as stack:

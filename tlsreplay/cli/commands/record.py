@@ -65,7 +65,6 @@ def command(
       tlsreplay record flow.txt --tls 1.2 --client-auth --seed flow
       tlsreplay record flows --connect 127.0.0.1:8443 -- curl -k https://localhost:{port}/
     """
-
     signals.interrupt_on_sigterm()
     is_relay = bool(connect and (listen or words))
     if words and listen:

@@ -80,7 +80,6 @@ def command(
       tlsreplay serve flow.txt --listen 8443 --ca-out ca.pem
       tlsreplay serve --listen 8443 --ca-out ca.pem --forward 127.0.0.1:8000
     """
-
     signals.interrupt_on_sigterm()
     by_host |= bool(hosts_file)
     if by_host and files:

@@ -21,5 +21,4 @@ def command(words: tuple[str, ...], openssl_version: str, seed: str) -> int:
     \b
       tlsreplay shim -- go test crypto/tls -update
     """
-
     return run_with_stand_in(words, openssl_version, seed)
