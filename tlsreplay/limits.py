@@ -27,6 +27,7 @@ QUIC_FRAMES = 1_000_000  # frames and ACK ranges, together, in one conversation
 QUIC_FAILED_OPENS = 500_000  # tries to open a packet, with any secret or length
 QUIC_LOOKAHEAD = 256  # the first packets, among which Retry and Version Negotiation count
 QUIC_ATTEMPTS = 8  # how often the client may begin
+QUIC_IN_FLIGHT = 64  # packets of a double's that are not acknowledged, after which its data waits
 
 # Logs
 LOG_BYTES = 64 * MIB

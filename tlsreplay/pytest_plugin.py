@@ -130,8 +130,9 @@ def tls_golden(
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     """A test that takes a scenario runs once for each."""
     for side in "client", "server":
-        for name, over in (f"tls_{side}_scenario", {}), (f"dtls_{side}_scenario", {"dtls": "any"}):
-            if name in metafunc.fixturenames:
+        for transport in "tls", "dtls", "quic":
+            over = {transport: "any"}
+            if (name := f"{transport}_{side}_scenario") in metafunc.fixturenames:
                 from tlsreplay.conformance.runner import battery
 
                 metafunc.parametrize(
@@ -168,4 +169,16 @@ def dtls_client_scenario(request: pytest.FixtureRequest) -> Iterator[ClientScena
 @pytest.fixture
 def dtls_server_scenario(request: pytest.FixtureRequest) -> Iterator[ServerScenario]:
     """As `tls_server_scenario`, for `tlsreplay check server --dtls any`."""
+    yield from _scenario(request, "server")
+
+
+@pytest.fixture
+def quic_client_scenario(request: pytest.FixtureRequest) -> Iterator[ClientScenario]:
+    """As `tls_client_scenario`, for `tlsreplay check client --quic`."""
+    yield from _scenario(request, "client")
+
+
+@pytest.fixture
+def quic_server_scenario(request: pytest.FixtureRequest) -> Iterator[ServerScenario]:
+    """As `tls_server_scenario`, for `tlsreplay check server --quic`."""
     yield from _scenario(request, "server")

@@ -44,7 +44,13 @@ class Report(NamedTuple):
     transport: str | None = None  # tls, dtls or quic; None if the file is unreadable
 
     def data(self, sender: Side) -> bytes:
-        """The application data that one side sent, as far as it opened. QUIC's is only counted."""
+        """The application data that one side sent, as far as it opened.
+
+        In QUIC it is that of the bidirectional streams, one after another.
+        """
+        streams = stream_data(self.messages, sender).items()
+        if parts := [data for number, data in streams if not number & 2]:
+            return b"".join(parts)
         messages = (entry.message for entry in self.messages if entry.sender == sender)
         return b"".join(sent.data for sent in messages if isinstance(sent, m.ApplicationData))
 

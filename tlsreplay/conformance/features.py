@@ -1,12 +1,13 @@
 """What a peer shows of itself in a control, for the `needs=` and `lacks=` of a scenario."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tlsreplay.crypto.groups import is_ffdhe
 from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.double.result import Result
 from tlsreplay.protocol.rules.server_hello import DOWNGRADE
+from tlsreplay.transport.quic.rules import parameters_of
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.paths import extension_type
@@ -52,11 +53,20 @@ def _offers(version: int) -> Callable[[Result], bool]:
     return lambda control: any(version in hello.versions for hello in _sent(control, m.ClientHello))
 
 
+def _parameter(control: Result, name: str, default: Any = None) -> Any:
+    """One of QUIC's transport parameters."""
+    found = (parameters_of(message).get(name) for message in _sent(control, ext.Extensible))
+    return next((node.value for node in found if node), default)
+
+
 _FEATURES: dict[str, Callable[[Result], bool]] = {
     "a-cookie": lambda control: any(_sent(control, m.HelloVerifyRequest)),
     "a-later-version": lambda control: any(
         hello.random[24:].startswith(DOWNGRADE) for hello in _sent(control, m.ServerHello)
     ),
+    "a-limit-of-at-most-8-ids": lambda c: _parameter(c, "active_connection_id_limit", 2) <= 8,
+    "datagram-frames": lambda control: bool(_parameter(control, "max_datagram_frame_size")),
+    "version_information": lambda control: bool(_parameter(control, "version_information")),
     "a-session-id": lambda control: any(h.session_id for h in _sent(control, m.ClientHello)),
     "early-data-accepted": lambda control: any(
         message.has("early_data") for message in _sent(control, m.EncryptedExtensions)

@@ -65,9 +65,9 @@ class Peer:
         raise NotImplementedError
 
     @property
-    def versions(self) -> Sequence[str]:
+    def versions(self) -> Sequence[str | None]:
         """Those of its transport, from the latest on."""
-        return [name for name in VERSIONS[self.transport] if name != "ssl3"]
+        return [name for name in VERSIONS[self.transport] if name != "ssl3"] or [None]
 
     def speaking(self, version: str | None) -> dict[str, Any]:
         """The option with which a double asks for a version, or with None for any."""

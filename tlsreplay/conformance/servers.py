@@ -20,6 +20,7 @@ from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.live.placeholders import Placeholders, holds, require_port
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER
+from tlsreplay.transport.dtls.rules import DTLS
 
 _START_SECONDS = 30
 _RETRY_SECONDS = 0.1
@@ -69,7 +70,7 @@ class RunningServer(Peer):
             return self._why_stopped
         attempt = self._play(factory, self._dial, self.timeout)
         if (
-            self.transport.has_datagrams
+            self.transport is DTLS
             and attempt.result
             and not _has_left(attempt)
             and not self.stop.is_set()

@@ -80,7 +80,8 @@ class Trials:
 
         demand = demand_of(scenario)
         reading = read(attempt.timeline, demand)
-        if reading.is_unclear:
+        # In QUIC, to close without an error is to have found none.
+        if reading.is_unclear and "quic" not in setup.options:
             probes = Probes(
                 alone=lambda fault: self._once(setup, connections, [in_last(fault)]),
                 after_faults=lambda f: self._attempt(setup, connections, [*faults, in_last(f)]),

@@ -15,6 +15,8 @@ from tlsreplay.errors import UsageError
 from tlsreplay.protocol.rules.permitted import key_can_sign, key_fits_suite
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.transport.dtls.rules import DTLS
+from tlsreplay.transport.quic.packets import SMALLEST_DATAGRAM
+from tlsreplay.transport.quic.rules import QUIC
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import TLS12, TLS13, VERSIONS
 
@@ -23,7 +25,8 @@ Conflicts = Iterator[tuple[tuple[str, ...], str]]
 
 _ONLY_FOR_A_SERVER = {"client_ca", "forward", "handler", "staple"}
 _ONLY_FOR_A_STREAM = {"tls", "prelude", "forward", "ech", "ech_config", "ech_grease"}
-_EXTENSIONS = {"srtp": DTLS, "connection_id": DTLS}  # that only one transport has
+# The options that only one transport has.
+_EXTENSIONS = {"srtp": DTLS, "connection_id": DTLS, "quic_version": QUIC, "validate_address": QUIC}
 MTUS = range(128, 65_001)
 _CERTIFICATE = ("--cert", "--cert-type", "--san", "--staple")
 _CLIENT_AUTH = ("--client-auth", "--client-ca")
@@ -64,7 +67,9 @@ def check_options(side: Side, profile: Profile, script: RecordedSteps | None, mi
 def _check_transport(profile: Profile) -> None:
     transport = profile.transport
     if "mtu" in profile.given and not transport.has_datagrams:
-        raise UsageError("--mtu is the size of a datagram, so it needs --dtls")
+        raise UsageError("--mtu is the size of a datagram, so it needs --dtls or --quic")
+    if transport is QUIC:
+        _check_quic(profile)
     for name in profile.given:
         if (needed := _EXTENSIONS.get(name, transport)) is not transport:
             raise UsageError(
@@ -74,6 +79,15 @@ def _check_transport(profile: Profile) -> None:
         raise UsageError(f"--mtu is from {MTUS[0]} to {MTUS[-1]} bytes, not {profile.mtu}")
     if transport.has_datagrams and (given := _ONLY_FOR_A_STREAM.intersection(profile.given)):
         raise UsageError(f"{flag(min(given))} is not offered for {transport.name.upper()}")
+
+
+def _check_quic(profile: Profile) -> None:
+    if "dtls" in profile.given:
+        raise UsageError("--dtls and --quic are two transports; give only one of them")
+    if profile.mtu < SMALLEST_DATAGRAM:
+        raise UsageError(f"--mtu is at least {SMALLEST_DATAGRAM} bytes for QUIC, not {profile.mtu}")
+    if others := set(profile.then) - {"key-update"}:
+        raise UsageError(f"--then {min(others)} is not offered for QUIC, which forbids it")
 
 
 def _check_recording(side: Side, profile: Profile, script: RecordedSteps) -> None:

@@ -271,7 +271,14 @@ class DoubleFactory:
         tolerance = tolerance._replace(strict=profile.strict)
         if self._trust:
             runner.check_certificate = partial(self._check_certificate, conversation)
-        settings = LinkSettings(values.with_nonce_and_padding, profile.mtu)
+        settings = LinkSettings(
+            values.with_nonce_and_padding,
+            profile.mtu,
+            values.random,
+            profile.quic_version,
+            profile.validate_address,
+            "key-update" in profile.then,
+        )
         link = link_for(conversation, side, settings)
         prelude = profile.prelude or (recorded.prelude if recorded else ())
         endpoint = Endpoint(link, runner, values, tolerance, active, prelude)

@@ -76,6 +76,9 @@ def _switch(help: str) -> Option:
 class Options(TypedDict, total=False):
     tls: Annotated[str | None, _choice("ssl3 1.0 1.1 1.2 1.3", "The version.")]
     dtls: Annotated[str | None, _choice("1.0 1.2 1.3 any", "Speak this version of DTLS, over UDP.")]
+    quic: Annotated[bool, _switch("Speak QUIC, over UDP.")]
+    quic_version: Annotated[str | None, _choice("1 2", "Speak only this version of QUIC.")]
+    validate_address: Annotated[bool, _switch("Make a QUIC server send a Retry packet.")]
     mtu: Annotated[int | None, Option(Kind.NUMBER, "BYTES", "The largest datagram to send.")]
     srtp: Annotated[
         Names, Option(Kind.WORD, "PROFILE", "Negotiate this SRTP profile, as in WebRTC.", many=True)
@@ -179,7 +182,7 @@ def checked(options: Mapping[str, Any]) -> Options:
                 raise UsageError(f"psks maps identities to bytes, but is {value!r:.60}")
         elif option.many:
             value = listed(value)  # an iterator can be read only once
-        elif option.choices and isinstance(value, float):
+        elif option.choices and type(value) in (float, int):
             value = str(value)  # a version
         if value is not None and not option.admits(value):
             subject = "a fault" if name == "faults" else name

@@ -28,16 +28,19 @@ from tlsreplay.protocol.rules.permitted import key_can_sign, key_fits_suite
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.transport.link import DEFAULT_MTU
+from tlsreplay.transport.quic.rules import QUIC, SHORT_TAG_SUITE
 from tlsreplay.wire import registry
 from tlsreplay.wire.ech import ConfigContents, config_list
 from tlsreplay.wire.extensions import Extension
 from tlsreplay.wire.registry import GROUPS, SIGNATURE_SCHEMES, SSL3, TLS12, TLS13
 
+_QUIC_VERSIONS = {"1": registry.QUIC_V1, "2": registry.QUIC_V2}
+_QUIC_PROTOCOLS = b"hq-interop", b"h3"  # a client has to offer one, and a server takes any
 CERT_TYPES = {"ecdsa": "ECDSA", "rsa": "RSA", "ed25519": "Ed25519"}
 # The options that are fields of a profile as they stand.
 _AS_GIVEN = (
     *("mtu", "request_cert", "staple", "retry", "strict", "exact", "seed", "handler", "ech"),
-    *("ech_grease", "tickets", "fallback", "clients_order"),
+    *("ech_grease", "tickets", "fallback", "clients_order", "validate_address"),
 )
 _HOST_NAME = re.compile(r"[\w*-]+(\.[\w*-]+)*", re.ASCII)
 _GROUP_ALIASES = {"p-256": 23, "prime256v1": 23, "p-384": 24, "p-521": 25}
@@ -58,6 +61,8 @@ class Profile(NamedTuple):
     given: tuple[str, ...] = ()  # the names of the options that were set, to refuse combinations
     transport: Transport = TLS
     mtu: int = DEFAULT_MTU
+    quic_version: int | None = None
+    validate_address: bool = False
     srtp: tuple[int, ...] = ()  # the profiles
     connection_id: bytes | None = None  # for the records that we receive
     version: int | None = None
@@ -129,6 +134,7 @@ class Profile(NamedTuple):
             and (side == CLIENT or not kind or key_fits_suite(kind, suite))
             and self._has_group_for(suite, version)
             and not (self.transport.has_datagrams and suite.cipher.startswith("RC4"))
+            and not (self.transport is QUIC and suite.code == SHORT_TAG_SUITE)
         ]
 
     def _has_group_for(self, suite: Suite, version: int) -> bool:
@@ -277,6 +283,7 @@ def make_profile(side: Side, options: Options, read: Callable[[Any], bytes] = re
     profile = Profile(
         given=tuple(given),
         transport=spoken.transport,
+        quic_version=_QUIC_VERSIONS.get(given.get("quic_version", "")),
         srtp=tuple(dict.fromkeys(map(srtp.profile_named, given.get("srtp", ())))),
         connection_id=_connection_id(given.get("connection_id")),
         version=spoken.code,
@@ -284,7 +291,7 @@ def make_profile(side: Side, options: Options, read: Callable[[Any], bytes] = re
         groups=tuple(dict.fromkeys(map(group_named, given.get("group", ())))),
         schemes=schemes,
         client_schemes=tuple(map(scheme_named, given.get("client_sigalg", ()))) or schemes,
-        alpn=alpn,
+        alpn=alpn or (_QUIC_PROTOCOLS if spoken.transport is QUIC and side == CLIENT else ()),
         sni=_in_ascii(sni) if sni else None,
         key_kind=CERT_TYPES.get(given.get("cert_type", "")),
         identity=read_identity(cert, cert_key, read) if cert and cert_key else None,

@@ -97,7 +97,7 @@ class ScriptedConnection(DoubleConnection):
     def retransmit(self) -> None:
         self._now = max(self._now, self.retransmission_time or 0)
         self.endpoint.link.on_timeout(self._now)
-        self._send(self.endpoint.to_send(self._now))
+        self._respond(b"")
 
     @property
     def _longest_silence(self) -> float | None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tlsreplay.protocol.state import TLS, Handshake, Transport
 from tlsreplay.transport.dtls.rules import DTLS
+from tlsreplay.transport.quic.rules import QUIC
 from tlsreplay.wire.registry import SSL3, TLS10, TLS11, TLS12, TLS13
 
 ANY_VERSION = "any"
@@ -12,6 +13,7 @@ ANY_VERSION = "any"
 VERSIONS: dict[Transport, dict[str, int]] = {
     TLS: {"1.3": TLS13, "1.2": TLS12, "1.1": TLS11, "1.0": TLS10, "ssl3": SSL3},
     DTLS: {"1.3": TLS13, "1.2": TLS12, "1.0": TLS11},
+    QUIC: {},  # it is always TLS 1.3, so its option is a switch
 }
 TRANSPORTS = {transport.name: transport for transport in VERSIONS}
 
@@ -41,7 +43,8 @@ class Spoken(NamedTuple):
     @property
     def options(self) -> dict[str, Any]:
         """Those that ask for it. Any version of TLS needs none."""
-        return {} if self == Spoken() else {self.transport.name: self.version or ANY_VERSION}
+        value = self.version or (ANY_VERSION if VERSIONS[self.transport] else True)
+        return {} if self == Spoken() else {self.transport.name: value}
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.transport.name.upper(), self.version)))

@@ -63,7 +63,7 @@ class Endpoint:
     @property
     def state(self) -> State:
         peer_has_ended = peer_of(self.side) in self.conversation.ended
-        if self._stop_state in ("waiting", "closing") and peer_has_ended:
+        if (self._stop_state in ("waiting", "closing") and peer_has_ended) or self.link.is_over:
             return "closed"
         is_held = self.prelude.turns or self.link.blocked_on
         return self._stop_state or ("waiting" if is_held else self.steps.state)
@@ -167,7 +167,7 @@ class Endpoint:
         """Break off with a fatal alert, which `to_send` then returns."""
         self.failure = self.failure or reason
         if not self._stop_state and self.side not in self.conversation.ended:
-            step, message = Step(self.side, m.Alert), m.Alert.named(alert)
+            step, message = Step(self.side, m.Alert), self.link.alert_for(alert)
             out = Outgoing(self.conversation, step, message, self.steps, self.values)
             list(self.sender.send(out, message))
         self._stop_state, self.link.is_stopped = "closing", True
@@ -184,7 +184,9 @@ class Endpoint:
         if self.is_overdue():
             raise Interrupted
         self.conversation.prepare(self.side, step.message)
-        message = self._with_proof(self._with_renegotiation_info(step.message, step), step)
+        message = self._with_proof(
+            self._with_renegotiation_info(self.link.completed(step.message), step), step
+        )
         out = self._outgoing(step, message)
         edited, order = out.before_signing(), out.order()
         if step.inner and isinstance(message, m.ClientHello):

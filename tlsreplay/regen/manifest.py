@@ -161,7 +161,7 @@ def _transport(table: Table, resume: Case | None, place: Place) -> Transport:
     for side in own:
         if own[side] is not transport:
             place.fail(f"the case is over UDP, so the {side} needs {transport.name}", side)
-    if resume and resume.transport != transport:
+    if resume and resume.transport.has_datagrams != transport.has_datagrams:
         place.fail("a session cannot be resumed over another transport", "resume")
     return transport
 

@@ -68,7 +68,7 @@ def _compare(case: Case, path: str, new: Analysis) -> tuple[list[str], list[str]
         return ["the key log differs"] if secrets and secrets != set(stored.keylog) else [], []
     analysis = analyse(stored, policy=case.policy)
     if not case.transport.has_datagrams:
-        analysis.require_transport(["tls"], "regenerate from a case that has neither dtls nor udp")
+        analysis.require_transport(["tls"], "regenerate from a case that has no dtls, quic or udp")
     old = analysis.report
     changes = compare(old, new.report)
     if case.is_repeatable:

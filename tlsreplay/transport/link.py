@@ -1,6 +1,7 @@
 """One side's end of a transport. It turns bytes into messages and back, and has no clock."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tlsreplay.protocol.conversation import Conversation
@@ -17,6 +18,11 @@ DEFAULT_MTU = 1200
 class LinkSettings(NamedTuple):
     choose: Choose
     mtu: int = DEFAULT_MTU
+    # The rest is for QUIC.
+    random: Callable[[str, int], bytes] = lambda label, size: os.urandom(size)
+    quic_version: int | None = None  # the only one to speak
+    validates_address: bool = False  # a server answers the first packet with a Retry
+    updates_keys: bool = False  # once, before its data
 
 
 class Link:
@@ -53,6 +59,14 @@ class Link:
 
     # What goes out
 
+    def completed(self, message: m.Message) -> m.Message:
+        """With what this transport puts into the handshake. Faults act after that."""
+        return message
+
+    def alert_for(self, name: str) -> m.Alert:
+        """What to refuse with. The name may be that of an error of the transport's own."""
+        return m.Alert.named(name)
+
     def can_seal(self, keys: TrafficKeys) -> bool:
         """Whether their secret is known. Asking settles which of its candidates that is."""
         raise NotImplementedError
@@ -80,6 +94,11 @@ class Link:
 
     def assume_received(self, peer: "Link") -> None:
         """For `edit`, where neither side reads: the peer is to acknowledge what has been sent."""
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the transport itself is closed, so that nothing more can come."""
+        return False
 
     def abandon(self, alert: m.Alert) -> None:
         """This alert was just sent to a silent peer, which may not have got to its keys."""

@@ -39,6 +39,28 @@ class RecordTransform:
         return body
 
 
+class PacketTransform:
+    """Changes the QUIC packets of a message. This base changes nothing."""
+
+    def frames(self, frames: list[bytes]) -> list[bytes]:
+        return frames
+
+    def flags(self, flags: int) -> int:
+        """The first byte of a header, before it is protected."""
+        return flags
+
+    def sealed(self, packet: bytes) -> bytes:
+        return packet
+
+    def least_datagram(self, size: int) -> int:
+        """The size to which the datagram of an Initial packet is padded."""
+        return size
+
+    def listed_versions(self) -> bytes:
+        """Those of a Version Negotiation packet that is to go first, if any."""
+        return b""
+
+
 class Sealable(NamedTuple):
     content_type: int | None  # None for bytes that are sent as they are, in no record
     data: bytes
@@ -53,6 +75,7 @@ class Sealable(NamedTuple):
     next_byte: bytes = b""  # the first of the next handshake message, which ends this one's record
     contents: tuple[Callable[[list[Content]], list[Content]], ...] = ()
     records: tuple[RecordTransform, ...] = ()
+    packets: tuple[PacketTransform, ...] = ()
     networks: tuple[Network, ...] = ()
 
 

@@ -485,6 +485,13 @@ class Ack(Message):
     record_numbers: tuple[RecordNumber, ...] = field(Vector(2, Nested(RecordNumber)))
 
 
+class Retry(Message):
+    """What a QUIC server chooses in a Retry packet. Its link adds the header and the tag."""
+
+    source_connection_id: bytes = field(Opaque(1))
+    token: bytes = field(Opaque(2))
+
+
 _ONLY_DTLS = HelloVerifyRequest, RequestConnectionId, NewConnectionId
 _BY_MSG_TYPE = {HANDSHAKE_TYPES[kind.__name__]: kind for kind in HandshakeMessage.__subclasses__()}
 _BY_CONTENT_TYPE = {

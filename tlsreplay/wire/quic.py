@@ -1,5 +1,7 @@
 """QUIC's integers and its transport parameters (RFC 9000 §16 and §18, RFC 9368 §3)."""
 
+from collections.abc import Iterable, Iterator
+
 from tlsreplay.wire.codec import DecodeError, Form, Node, Reader
 from tlsreplay.wire.registry import QUIC_VERSIONS, Registry
 
@@ -26,6 +28,12 @@ def varint(reader: Reader) -> int:
         return first
     more = (1 << (first >> 6)) - 1
     return (first & 0x3F) << 8 * more | int.from_bytes(reader.take(more))
+
+
+def varints(*numbers: int) -> bytes:
+    """Each in the fewest bytes."""
+    sized = ((n, next(bits for bits in range(4) if n < 1 << (8 << bits) - 2)) for n in numbers)
+    return b"".join((bits << (8 << bits) - 2 | n).to_bytes(1 << bits) for n, bits in sized)
 
 
 class Fields(Reader):
@@ -89,6 +97,17 @@ def parameters(data: bytes) -> list[Node]:
             raise error.within(name) from None
         found.append(node._replace(start=start))
     return found
+
+
+def raw_parameters(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Raises DecodeError."""
+    reader = Reader(data)
+    while reader.position < reader.end:
+        yield varint(reader), reader.take(varint(reader))
+
+
+def written_parameters(values: Iterable[tuple[int, bytes]]) -> bytes:
+    return b"".join(varints(code, len(value)) + value for code, value in values)
 
 
 def _parameter(name: str, code: int, body: Fields) -> Node:

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     help="Check this version of DTLS, over UDP.",
 )
 @click.option("--srtp", metavar="PROFILE", multiple=True, help="Negotiate this SRTP profile.")
+@click.option("--quic", is_flag=True, help="Check QUIC, over UDP.")
 @click.option("--list", "list_only", is_flag=True, help="Print the scenarios, and run none.")
 @click.option("--strict", is_flag=True, help="Fail on wrong-alert and tolerated too.")
 @click.option("--baseline", metavar="FILE", help="Known failures, which do not fail the run.")
@@ -75,6 +76,8 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
 
     if side is None:
         raise UsageError("say what to check: `check client` or `check server`")
+    if given["dtls"] and given["quic"]:
+        raise UsageError("--dtls and --quic are two transports; give only one of them")
     signals.interrupt_on_sigterm()
     for glob in given["only"]:
         if not battery(side, [glob], over=given):

@@ -11,7 +11,7 @@ from tlsreplay.errors import UsageError
 from tlsreplay.names import one_of
 from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
 from tlsreplay.wire import messages as m
-from tlsreplay.wire import paths, registry
+from tlsreplay.wire import paths, quic, registry
 from tlsreplay.wire.codec import Int, Opaque, Vector
 from tlsreplay.wire.paths import FieldPath, from_hex, number
 from tlsreplay.wire.registry import ALERTS, HANDSHAKE_TYPES, MAX_PLAINTEXT
@@ -23,6 +23,7 @@ _OTHER_MESSAGES = (
     "Alert",
     "Heartbeat",
     "Ack",
+    "Retry",
 )
 MESSAGES: dict[str, type[m.Message]] = {
     name: getattr(m, name) for name in (*HANDSHAKE_TYPES.codes, *_OTHER_MESSAGES)
@@ -106,6 +107,7 @@ def _fitting(value: Any, path: FieldPath) -> Any:
 
 PLAIN: dict[str, Callable[[str], Any]] = {
     "ALGORITHM": lambda text: number(text, 3, registry.CERTIFICATE_COMPRESSION, "an algorithm"),
+    "BITS": lambda text: number(text, 0x7F, what="a mask of bits"),
     "BYTES": _size,
     "DESCRIPTION": _alert,
     "HEX": from_hex,
@@ -113,6 +115,7 @@ PLAIN: dict[str, Callable[[str], Any]] = {
     "LENGTH": lambda text: number(text, 0xFFFFFF, what="a length"),
     "NAME": paths.extension_type,
     "NEXT": lambda text: number(text, 0xFF, HANDSHAKE_TYPES, "a handshake message"),
+    "PARAMETER": lambda text: number(text, quic.LARGEST_NUMBER, quic.PARAMETERS, "a parameter"),
     "TYPE": _content_type,
     "VERSION": lambda text: number(text, 0xFFFF, registry.VERSIONS, "a version"),
     "WHAT": _insertion,

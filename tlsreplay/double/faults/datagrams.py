@@ -1,6 +1,6 @@
-"""Faults of DTLS. The first four are what any network does, and touch no retransmission."""
+"""Faults of DTLS. The first four, for QUIC too, are the network's, and touch no retransmission."""
 
-from tlsreplay.double.faults.fault import ONLY_DTLS, Fault, flipped
+from tlsreplay.double.faults.fault import ONLY_DTLS, WITH_DATAGRAMS, Fault, flipped
 from tlsreplay.double.faults.records import in_fragments
 from tlsreplay.endpoint.outgoing import Outgoing
 from tlsreplay.transport.dtls.fragments import HEADER_BYTES, TLS_HEADER_BYTES
@@ -10,7 +10,7 @@ from tlsreplay.wire.registry import CHANGE_CIPHER_SPEC, HANDSHAKE
 
 class OfTheNetwork(Fault):
     is_harmless = True
-    transports = ONLY_DTLS
+    transports = WITH_DATAGRAMS
 
     def arriving(self, flight: list[bytes], own: list[bytes]) -> list[bytes]:
         """Of all the records that are sent at once, among which are the message's own."""

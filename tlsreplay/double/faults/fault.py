@@ -15,6 +15,7 @@ KINDS: dict[str, type["Fault"]] = {}
 # Sets of transports, by their names.
 ANY_TRANSPORT = frozenset({"tls", "dtls", "quic"})
 WITH_RECORDS, ONLY_TLS, ONLY_DTLS = map(frozenset, ({"tls", "dtls"}, {"tls"}, {"dtls"}))
+WITH_DATAGRAMS, ONLY_QUIC = frozenset({"dtls", "quic"}), frozenset({"quic"})
 
 
 class Rank(IntEnum):

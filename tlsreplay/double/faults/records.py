@@ -2,7 +2,15 @@
 
 from copy import copy
 
-from tlsreplay.double.faults.fault import ONLY_TLS, WITH_RECORDS, Fault, Rank, flipped
+from tlsreplay.double.faults.fault import (
+    ANY_TRANSPORT,
+    ONLY_QUIC,
+    ONLY_TLS,
+    WITH_RECORDS,
+    Fault,
+    Rank,
+    flipped,
+)
 from tlsreplay.endpoint.outgoing import Outgoing
 from tlsreplay.protocol.keys.secrets import TrafficKeys
 from tlsreplay.transport.protection import Block, Plaintext, Protection
@@ -22,6 +30,7 @@ def in_fragments(message: Sealable, size: int) -> Sealable:
 
 class Split(Framing):
     syntax = "split:MESSAGE:BYTES"
+    transports = ANY_TRANSPORT
     unapplied = "no {} longer than that was sent"
     is_harmless = True
     size: int
@@ -58,7 +67,7 @@ class Coalesce(Framing):
 
 class SpanKeys(Framing):
     syntax = "span-keys:MESSAGE:NEXT"
-    transports = ONLY_TLS
+    transports = ONLY_TLS | ONLY_QUIC
     msg_type: int
 
     def framing(self, out: Outgoing, message: Sealable) -> Sealable:
@@ -86,6 +95,7 @@ class RecordVersion(Framing):
 
 class InClear(Framing):
     syntax = "in-clear:MESSAGE"
+    transports = ANY_TRANSPORT  # QUIC has its Initial packets for that
     unapplied = _NOT_ENCRYPTED
     rank = Rank.FIRST
 

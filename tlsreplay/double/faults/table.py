@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from tlsreplay.double.faults import arguments, content, datagrams, fields, records, sequence
+from tlsreplay.double.faults import arguments, content, datagrams, fields, quic, records, sequence
 from tlsreplay.double.faults.fault import KINDS, Edit, Fault
 from tlsreplay.double.options import Hook, flag
 from tlsreplay.errors import UsageError
@@ -12,13 +12,14 @@ from tlsreplay.names import one_of
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import paths
 
-_DECLARED_IN = content, datagrams, fields, records, sequence
+_DECLARED_IN = content, datagrams, fields, quic, records, sequence
 _OF_CONTENT = Edit | fields.Truncate | fields.Overrun
 _CORRUPTIBLE = ("ServerKeyExchange", "CertificateVerify", "Finished", "Certificate", "ClientHello")
 _PATTERNS = {
     "MESSAGE": r"[^:.=]*",
     "PATH": r"[^:=]*",
     "NAME": r"[^:=]*",
+    "PARAMETER": r"[^:=]*",
     "WHAT": r".*",
     "VALUE": r".*",
     "MORE": r".*",
@@ -29,7 +30,7 @@ def only_sender(name: str) -> Side | None:
     """The side that alone sends a message."""
     if name.startswith(("Client", "EncodedClient", "EndOfEarlyData", "NextProtocol")):
         return CLIENT
-    servers = ("Server", "Hello", "NewSession", "CertificateRequest", "CertificateStatus")
+    servers = ("Server", "Hello", "Retry", "NewSession", "CertificateRequest", "CertificateStatus")
     return SERVER if name.startswith(servers) else None
 
 

@@ -16,6 +16,7 @@ from tlsreplay.protocol.rules import permitted
 from tlsreplay.protocol.rules.server_hello import DOWNGRADE, reveals_downgrade
 from tlsreplay.sides import CLIENT, SERVER
 from tlsreplay.transport.dtls.rules import dtls13_hello
+from tlsreplay.transport.quic.rules import QUIC
 from tlsreplay.wire import ech
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -133,7 +134,7 @@ class ServerNegotiator(Negotiator):
 
     def _check_offer(self, message: m.ServerHello) -> None:
         """Refuse a client whose offer leaves no place for this ServerHello."""
-        hello, version, ours = self.h.client_hello, message.selected_version, self.profile.alpn
+        hello, version, ours = self.h.client_hello, message.selected_version, self._our_protocols
         if self.profile.ech_keys and not self.h.uses_inner_hello:  # RFC 9849 §7
             _refuse(ech_rules.form(hello))
             if hello.get(ext.ENCRYPTED_CLIENT_HELLO) == ech.INNER:
@@ -142,6 +143,8 @@ class ServerNegotiator(Negotiator):
             self._version([version])
         if not self.keeps("cipher_suite"):
             self._suites(version, [message.cipher_suite])
+        if self.h.transport is QUIC and not hello.get(ext.ALPN):  # RFC 9001 §8.1
+            raise FatalAlert("no_application_protocol", "the client offered no protocol")
         if ours and not self._protocols(ours):  # RFC 7301 §3.2
             names = (
                 ", ".join(repr(n)[1:] for n in side) for side in (ours, hello.get(ext.ALPN) or ())
@@ -172,6 +175,12 @@ class ServerNegotiator(Negotiator):
         shared = [code for code in ours if code in offer.profiles]
         self._require(shared, "handshake_failure", SRTP_PROFILES, ours, offer.profiles)
         return message.with_extension(ext.USE_SRTP(ext.UseSrtp((shared[0],))))
+
+    @property
+    def _our_protocols(self) -> tuple[bytes, ...]:
+        """QUIC needs one, so by default it is the client's choice."""
+        takes_any = self.h.transport is QUIC and not self.profile.alpn
+        return self.h.client_hello.get(ext.ALPN) or () if takes_any else self.profile.alpn
 
     def _protocols(self, ours: tuple[bytes, ...]) -> list[bytes]:
         return permitted.those(ours, partial(permitted.protocol, self.h))
@@ -304,7 +313,7 @@ class ServerNegotiator(Negotiator):
         """The message with only those extensions that this client asked for, in their order."""
         hello, kept, message = self.h.client_hello, [], self._with_srtp(message)
         limits_size = message.has("record_size_limit") and hello.has("record_size_limit")
-        protocols = self.profile.alpn or message.get(ext.ALPN) or ()
+        protocols = self._our_protocols or message.get(ext.ALPN) or ()
         if protocols and not message.has("application_layer_protocol_negotiation"):
             message = message.with_extension(ext.ALPN(protocols))
         for extension in message.all_extensions:

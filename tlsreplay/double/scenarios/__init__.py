@@ -46,7 +46,7 @@ _MARKS = {mark.value: mark for mark in Mark}
 @cache
 def scenarios() -> list[Scenario]:
     """Those for TLS."""
-    return [scenario for scenario in as_written() if Mark.DTLS not in scenario.marks]
+    return [scenario for scenario in as_written() if not scenario.marks & {Mark.DTLS, Mark.QUIC}]
 
 
 @cache

@@ -4,9 +4,14 @@ from collections.abc import Callable
 
 from tlsreplay.double.scenarios import Scenario, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
+from tlsreplay.double.scenarios.quic import quic_scenarios
 from tlsreplay.double.transports import Spoken
 
-_LISTS: dict[str, Callable[[], list[Scenario]]] = {"tls": scenarios, "dtls": dtls_scenarios}
+_LISTS: dict[str, Callable[[], list[Scenario]]] = {
+    "tls": scenarios,
+    "dtls": dtls_scenarios,
+    "quic": quic_scenarios,
+}
 
 
 def scenarios_for(spoken: Spoken) -> list[Scenario]:

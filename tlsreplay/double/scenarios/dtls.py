@@ -33,7 +33,8 @@ def _carries_over(scenario: Scenario) -> bool:
     setups = scenario.setup, scenario.peer_setup
     faults = [*scenario.faults, *(fault for setup in setups for fault in setup.faults)]
     return not (
-        any(map(_is_only_for_tls, faults))
+        Mark.QUIC in scenario.marks
+        or any(map(_is_only_for_tls, faults))
         or any(_ONLY_TLS_OPTIONS & setup.options.keys() for setup in setups)
         or scenario.rule_id in _ONLY_TLS_RULES
     )

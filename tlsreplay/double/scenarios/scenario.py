@@ -28,6 +28,7 @@ class Mark(StrEnum):
     UNANSWERABLE = "unanswerable"
     NO_CHECK = "no-check"  # `check` leaves it out, because no reaction of a peer would be wrong
     DTLS = "dtls"  # it is for DTLS alone; dtls.py says which of the others are for DTLS too
+    QUIC = "quic"  # the same for QUIC, and quic.py
 
 
 class Setup(NamedTuple):
@@ -58,6 +59,7 @@ class Scenario(NamedTuple):
     def citation(self) -> str | None:
         """Where its rule stands for the version that it is named after."""
         family = self.name.partition("/")[0]
+        family += "13" * (family == "quic")
         transport, version = family[:-2], TLS10 + int(family[-1])
         is_dtls10 = transport == "dtls" and version == TLS10  # which is based on TLS 1.1
         return self.rule and self.rule.citation(version + is_dtls10, transport)

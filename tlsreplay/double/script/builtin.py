@@ -66,6 +66,8 @@ def _actions(side: Side, profile: Profile, conversation: Conversation) -> Iterat
     for action in profile.then:
         if action == "post-handshake-auth" and side == CLIENT:
             continue
+        if action == "key-update" and not profile.transport.has_key_update:
+            continue  # the link makes it, with no message
         yield from action_steps(side, action, conversation)
 
 

@@ -132,6 +132,8 @@ class DtlsReader(DatagramReader):
         due, h = self.conversation.cursor.due, self.conversation.handshake
         answers_hello = receiver.sender == SERVER and receiver.inbox and not h.is_tls13
         due = due or (order.HELLO[0] if answers_hello else None)
+        if not due and h.is_tls13 and receiver.sender == CLIENT and SERVER in self._drops:
+            self.conversation.report_gap(SERVER)  # which may have asked for a certificate
         if not due or due.sender in h.undecrypted:
             return
         if due.sender == receiver.sender and receiver.inbox:

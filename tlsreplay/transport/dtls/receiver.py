@@ -214,7 +214,8 @@ class Receiver:
         if not self._sees_both or conversation.abandoned or conversation.admits(self.sender, kind):
             return False
         if not (due := conversation.cursor.due):  # a ClientHello may yet start a renegotiation
-            return kind is m.ServerHello and not conversation.handshake.is_tls13
+            is_tls13 = conversation.handshake.is_tls13  # or a CertificateRequest an authentication
+            return kind is (m.Certificate if is_tls13 else m.ServerHello)
         return due.sender != self.sender and not self._is_peer_unreadable()
 
     def _is_peer_unreadable(self) -> bool:

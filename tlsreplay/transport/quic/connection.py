@@ -13,6 +13,7 @@ from tlsreplay import limits
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Problem, Problems, broken, note
+from tlsreplay.protocol.rules import checks
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, StreamPart
 from tlsreplay.transport.protection import Plaintext
@@ -41,7 +42,8 @@ class QuicState:
     ) -> None:
         """`own` is the side of a live endpoint, whose own packets are all known."""
         self.conversation, self.attempts = conversation, attempts
-        self.crypto = CryptoStreams(conversation, self._check)
+        self.crypto = CryptoStreams(conversation, self._check, is_live=own is not None)
+        self._own = own
         self.version = QUIC_V1  # the negotiated one, once there is a ServerHello
         self.closed_at: int | None = None
         self.is_refused = False
@@ -62,6 +64,16 @@ class QuicState:
 
     def close(self, time: int) -> None:
         self.closed_at = min(time, self.closed_at or time)
+
+    def catch_up(self) -> None:
+        """With the messages that a live endpoint has sent, which did not come through here."""
+        h = self.conversation.first
+        self.crypto.keep_keys()
+        if CLIENT not in self.parameters and h.get(SERVER, m.ServerHello):
+            self._take_parameters(CLIENT, h.client_hello)
+        if SERVER not in self.parameters and (message := h.get(SERVER, m.EncryptedExtensions)):
+            self._take_parameters(SERVER, message)
+            self.established.settle_early_data()
 
     def take(self, time: int, packet: Packet, opened: Unprotected) -> list[Event]:
         """The packet's event, and that of a CONNECTION_CLOSE in it. Raises Unsupported."""
@@ -89,7 +101,7 @@ class QuicState:
                 self._times[sender, packet.start] = time
                 ranges = frames.acknowledged(frame, opened.data)
                 self.space(sent.receiver, packet.kind).acknowledge(time, ranges, opened.number)
-            elif frame.name == "CRYPTO":
+            elif frame.name == "CRYPTO" and sender != self._own:  # which has taken its own messages
                 offset, data = values["offset"], _crypto_data(record, frame)
                 problems += self.crypto.add(sender, packet.kind, offset, data)
             elif frame.name == "CONNECTION_CLOSE":
@@ -200,7 +212,11 @@ class QuicState:
         self.is_refused |= close.fatal
         self.close(time)
         place = (Fragment(record, frame.start, frame.end),)
-        return [Event(sender, close, place, [])] if is_news else []
+        if not is_news:
+            return []
+        # An alert shows what is wrong with a hello that it refuses.
+        problems = checks.of(self.conversation.first, sender, close.alert) if close.alert else ()
+        return [Event(sender, close, place, [p for p in problems if p.earlier])]
 
     def _check(self, event: Event) -> list[Problem]:
         sender, message, h = event.sender, event.message, self.conversation.first

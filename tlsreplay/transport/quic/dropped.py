@@ -25,7 +25,7 @@ def did_without(connection: QuicState, time: int, packet: Packet) -> bool:
         return False  # the Retry answers it
     if _is_rejected(connection, packet) or _is_of_another_version(connection, packet):
         return True
-    if packet.kind in (Kind.INITIAL, Kind.HANDSHAKE) or _is_padding(packet):
+    if packet.kind in (Kind.INITIAL, Kind.HANDSHAKE) or is_padding(packet):
         return is_settled and (packet.kind is not Kind.HANDSHAKE or _has_secret(connection, packet))
     if connection.is_refused and not h.is_complete:
         return True  # no 1-RTT packet is read before the handshake is complete (RFC 9001 §5.7)
@@ -67,7 +67,7 @@ def _has_secret(connection: QuicState, packet: Packet) -> bool:
     return not keys or bool(keys.secret.known)
 
 
-def _is_padding(packet: Packet) -> bool:
+def is_padding(packet: Packet) -> bool:
     """Whether its receiver ignores it for lacking its datagram's connection id (RFC 9000 §12.2)."""
     if not packet.at:
         return False

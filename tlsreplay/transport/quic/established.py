@@ -27,7 +27,7 @@ _NO_RESPONSE = broken("quic-answer", None, "is sent, but a PATH_CHALLENGE is nev
 class Established:
     def __init__(self, conversation: Conversation, ledger: Ledger, spaces: dict[Side, Space]):
         self._conversation, self._ledger, self._spaces = conversation, ledger, spaces
-        self.ids, self._streams = ConnectionIds(ledger), streams.Streams(ledger)
+        self.ids, self.streams = ConnectionIds(ledger), streams.Streams(ledger)
         self.parameters: dict[Side, dict[str, Any]] = {}  # once they are known
         # 0-RTT packets wait for the server's decision, each with the list of its problems.
         self._early: list[tuple[Sent, Unprotected, list[Node], list[Problem]]] = []
@@ -36,7 +36,7 @@ class Established:
 
     def take_parameters(self, side: Side, values: dict[str, Any]) -> None:
         self.parameters[side] = values
-        self._streams.take_parameters(side, values)
+        self.streams.take_parameters(side, values)
         self.ids.limit(peer_of(side), values)
         if token := values.get("stateless_reset_token"):
             self.ids.of[side].reset_tokens.add(token)
@@ -64,7 +64,7 @@ class Established:
     def settled(self, ended_well: bool) -> Iterator[tuple[Side, int, Problem]]:
         """At the end: each problem with the sender and the start of its packet."""
         yield from self._ledger.settled(ended_well)
-        yield from self._streams.changed_copies()
+        yield from self.streams.changed_copies()
         for side in SIDES if ended_well else ():
             if self._spaces[side].is_whole and side in self.parameters:
                 yield from self.ids.skipped(side)
@@ -90,7 +90,7 @@ class Established:
             yield from self._key_update(sent, opened.generation)
         for frame in found:
             if frame.name in streams.FRAMES:
-                yield from self._streams.take(sent, frame.name, frame.value, frames.values(frame))
+                yield from self.streams.take(sent, frame.name, frame.value, frames.values(frame))
             elif frame.name == "ACK":
                 yield from self._ack(sent, opened.generation, frame.children[0].value)
             elif frame.name not in ("PADDING", "PING"):

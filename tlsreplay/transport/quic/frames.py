@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tlsreplay.transport.quic.packets import LONGEST_ID, Kind
 from tlsreplay.wire.codec import DecodeError, Node
-from tlsreplay.wire.quic import LARGEST_NUMBER, MOST_STREAMS, Fields, varint
+from tlsreplay.wire.quic import LARGEST_NUMBER, MOST_STREAMS, Fields, varint, varints
 from tlsreplay.wire.registry import ALERTS, Registry
 
 CRYPTO_ERROR = 0x100  # plus an alert (RFC 9001 §4.8)
 TRANSPORT_CLOSE = 0x1C
+PING, HANDSHAKE_DONE = b"\x01", b"\x1e"
 ERRORS = Registry(
     """
     0x00 NO_ERROR  0x01 INTERNAL_ERROR  0x02 CONNECTION_REFUSED  0x03 FLOW_CONTROL_ERROR
@@ -177,3 +179,37 @@ def frames_in(data: bytes, start: int) -> Iterator[Node]:
 
 def values(frame: Node) -> dict[str, Any]:
     return {field.name: field.value for field in frame.children}
+
+
+# Writing
+
+
+def ack(ranges: list[range]) -> bytes:
+    """The ranges go from the newest to the oldest. No delay is claimed."""
+    frame = varints(0x02, ranges[0][-1], 0, len(ranges) - 1, len(ranges[0]) - 1)
+    gaps = (varints(new.start - old.stop - 1, len(old) - 1) for new, old in pairwise(ranges))
+    return frame + b"".join(gaps)
+
+
+def crypto(offset: int, data: bytes) -> bytes:
+    return varints(0x06, offset, len(data)) + data
+
+
+def stream(number: int, offset: int, data: bytes, fin: bool) -> bytes:
+    return varints(0x0E | fin, number, offset, len(data)) + data
+
+
+def retire(sequence: int) -> bytes:
+    return varints(0x19, sequence)
+
+
+def path_response(challenge: Node) -> bytes:
+    return b"\x1b" + bytes(values(challenge)["data"])
+
+
+def close(error: int) -> bytes:
+    return varints(TRANSPORT_CLOSE, error, 0, 0)
+
+
+def application_close(error: int) -> bytes:
+    return varints(TRANSPORT_CLOSE + 1, error, 0)

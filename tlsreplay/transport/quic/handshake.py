@@ -24,7 +24,7 @@ EPOCHS = {
     Kind.HANDSHAKE: Epoch.HANDSHAKE,
     Kind.ONE_RTT: Epoch.APPLICATION,
 }
-_KINDS = {epoch: kind for kind, epoch in EPOCHS.items()}
+KINDS = {epoch: kind for kind, epoch in EPOCHS.items()}
 _HEADER_BYTES = 4
 
 
@@ -49,8 +49,10 @@ class _Stream(Reassembly):
 class CryptoStreams:
     """`check` gives QUIC's own problems with a message that the conversation has taken."""
 
-    def __init__(self, conversation: Conversation, check: Callable[[Event], list[Problem]]) -> None:
-        self.conversation, self._check = conversation, check
+    def __init__(
+        self, conversation: Conversation, check: Callable[[Event], list[Problem]], is_live: bool
+    ) -> None:
+        self.conversation, self._check, self._is_live = conversation, check, is_live
         self.keys: dict[tuple[Side, Kind], TrafficKeys] = {}
         self._streams: dict[tuple[Side, Kind], _Stream] = defaultdict(_Stream)
         self._count = 0
@@ -84,7 +86,12 @@ class CryptoStreams:
 
     def _has_turn(self, sender: Side, kind: Kind) -> bool:
         due, h = self.conversation.cursor.due, self.conversation.handshake
-        return kind is Kind.ONE_RTT or not due or due.sender in (sender, *h.undecrypted)
+        return (
+            self._is_live
+            or kind is Kind.ONE_RTT
+            or not due
+            or due.sender in (sender, *h.undecrypted)
+        )
 
     def _deliver(self, sender: Side, kind: Kind) -> Event:
         stream, conversation = self._streams[sender, kind], self.conversation
@@ -95,7 +102,7 @@ class CryptoStreams:
             raise Unsupported(f"a message is over the limit of {limits.MESSAGE_BYTES} bytes")
         start, stream.taken = stream.taken, stream.taken + stream.next_size
         keys = conversation.keys.current.get(sender)
-        due = _KINDS.get(keys.epoch, kind) if keys else Kind.INITIAL
+        due = KINDS.get(keys.epoch, kind) if keys else Kind.INITIAL
         raw = bytes(stream.data[start : stream.taken])
         event = deliver(conversation, sender, HANDSHAKE, raw, EPOCHS[kind])
         event = event._replace(fragments=stream.fragments(start, stream.taken))
@@ -104,8 +111,13 @@ class CryptoStreams:
             event.problems.append(broken("quic-crypto-level", None, text))
         elif conversation.keys.current.get(sender) is not keys and kind is not Kind.ONE_RTT:
             event.problems.extend(self._end_level(sender, kind))
+        elif (
+            self._is_live and isinstance(event.message, m.ClientHello) and stream.end > stream.taken
+        ):
+            text = "is followed by more data in Initial packets, before the server has answered"
+            event.problems.append(broken("quic-crypto-level", None, text))
         event.problems.extend(self._check(event))
-        self._keep_keys()
+        self.keep_keys()
         return event
 
     def _end_level(self, sender: Side, kind: Kind) -> Problems:
@@ -117,12 +129,12 @@ class CryptoStreams:
                 text = f"changes the keys, but the {side} has more data in {kind} packets"
                 yield broken("quic-crypto-level", None, text)
 
-    def _keep_keys(self) -> None:
+    def keep_keys(self) -> None:
         """A conversation holds only the current keys, but packets under older ones still come."""
         keys = self.conversation.keys
         for side, current in (*keys.current.items(), (CLIENT, keys.early)):
-            if current and current.epoch in _KINDS:
-                self.keys.setdefault((side, _KINDS[current.epoch]), current)
+            if current and current.epoch in KINDS:
+                self.keys.setdefault((side, KINDS[current.epoch]), current)
 
     def leftovers(self) -> Iterator[Event]:
         for side in SIDES:

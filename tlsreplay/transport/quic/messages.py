@@ -9,7 +9,7 @@ from tlsreplay.transport.quic.protection import Unprotected
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError, Node
 from tlsreplay.wire.quic import Fields, moved
-from tlsreplay.wire.registry import QUIC_VERSIONS
+from tlsreplay.wire.registry import FATAL, QUIC_VERSIONS
 
 _ORDERLY = frames.ERRORS["NO_ERROR"], frames.ERRORS["APPLICATION_ERROR"]
 
@@ -50,7 +50,7 @@ class OpenedPacket(m.Message):
 
     @property
     def caption(self) -> str:
-        names = Counter(frame.name for frame in self._frames())
+        names = Counter(frame.name for frame in self.frames())
         listed = (name if count == 1 else f"{count} {name}" for name, count in names.items())
         about = [f"number {self.opened.number}"]
         if self.packet.version:
@@ -72,11 +72,11 @@ class OpenedPacket(m.Message):
             *header.nodes,
             *self.packet.fields[1:],
             Node("packet_number", "number", number, number_at, frames_at),
-            Node("frames", "list", None, frames_at, len(data), tuple(self._frames())),
+            Node("frames", "list", None, frames_at, len(data), tuple(self.frames())),
         )
         return Node(self.name, "struct", self, 0, len(data), fields)
 
-    def _frames(self) -> list[Node]:
+    def frames(self) -> list[Node]:
         found = []
         with suppress(DecodeError):  # the reader has said so
             for frame in frames.frames_in(self.opened.data, self.opened.frames_at):
@@ -101,6 +101,12 @@ class ConnectionClose(m.Alert):
     def code(self) -> int | None:
         """None if the application has closed the connection, with a code of its own."""
         return frames.values(self.frame).get("error_code")
+
+    @property
+    def alert(self) -> m.Alert | None:
+        """The one that it carries (RFC 9001 §4.8)."""
+        description = (self.code or 0) - frames.CRYPTO_ERROR
+        return m.Alert(FATAL, description) if 0 <= description <= 0xFF else None
 
     @property
     def fatal(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tlsreplay.sides import Side
 from tlsreplay.transport.datagrams import Datagram
-from tlsreplay.wire.codec import DecodeError, Node
+from tlsreplay.wire.codec import DecodeError, Node, prefixed
 from tlsreplay.wire.quic import Fields
 from tlsreplay.wire.registry import QUIC_V1, QUIC_V2
 
@@ -70,6 +70,21 @@ def packets_in(datagram: Datagram, at: int = 0) -> Iterator[Packet]:
             packet = Packet(datagram, at, datagram.data[at:], Kind.ONE_RTT)
         yield packet
         at += len(packet.data)
+
+
+def long_header(kind: Kind, version: int, destination: bytes, source: bytes) -> bytes:
+    """Up to its connection ids."""
+    flags = 0xC0 | _KINDS[version].index(kind) << 4
+    return bytes([flags]) + version.to_bytes(4) + prefixed(1, destination) + prefixed(1, source)
+
+
+def version_negotiation(answered: Packet, versions: bytes) -> bytes:
+    return (
+        b"\xc0\0\0\0\0"
+        + prefixed(1, answered.source)
+        + prefixed(1, answered.destination)
+        + versions
+    )
 
 
 def _long(datagram: Datagram, at: int) -> Packet:

@@ -11,22 +11,21 @@ from tlsreplay.formats.transcript import Flow
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.problems import Problem, broken, note, unchecked
-from tlsreplay.protocol.state import Transport
 from tlsreplay.sides import SIDES, Side, peer_of
 from tlsreplay.transport.datagrams import Datagram, DatagramReader, datagrams_of
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.transport.quic.attempts import Attempts
 from tlsreplay.transport.quic.connection import QuicState
-from tlsreplay.transport.quic.dropped import did_without, fills_datagram
+from tlsreplay.transport.quic.dropped import did_without, fills_datagram, is_padding
 from tlsreplay.transport.quic.handshake import EPOCHS
 from tlsreplay.transport.quic.messages import ClearPacket
 from tlsreplay.transport.quic.opening import Opener
 from tlsreplay.transport.quic.packets import TAG_BYTES, Kind, Packet, packets_in
 from tlsreplay.transport.quic.protection import Unprotected, initial_keys
+from tlsreplay.transport.quic.rules import QUIC
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.quic import Fields
-from tlsreplay.wire.registry import TLS13
 
 _ABANDONED = unchecked("is of an attempt that the client gave up")
 _FILLER = note("does not open, but may only fill the datagram of an Initial packet")
@@ -39,18 +38,13 @@ class _Arrival(NamedTuple):
 
 
 class QuicReader(DatagramReader):
-    transport = Transport(
-        "quic",
-        oldest_version=TLS13,
-        has_compatibility_mode=False,
-        has_end_of_early_data=False,
-        has_key_update=False,
-        has_datagrams=True,
-    )
+    transport = QUIC
 
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: Conversation, own: Side | None = None) -> None:
+        """`own` is the side of a live endpoint."""
         super().__init__(conversation)
-        self.connection = QuicState(conversation, Attempts(()))
+        self._own = own
+        self.connection = QuicState(conversation, Attempts(()), own)
         self._opener = Opener()
         self._time = 0
         self._queue: deque[_Arrival] = deque()
@@ -64,7 +58,7 @@ class QuicReader(DatagramReader):
         return super().read(flows)
 
     def look_ahead(self, datagrams: Iterable[Datagram]) -> None:
-        self.connection = QuicState(self.conversation, Attempts(datagrams))
+        self.connection = QuicState(self.conversation, Attempts(datagrams), self._own)
 
     def feed(self, datagram: Datagram) -> Iterator[Event]:
         for packet in () if self._stopped else packets_in(datagram):
@@ -208,6 +202,18 @@ class QuicReader(DatagramReader):
         packet = arrival.packet
         self._unopened[packet.sender, packet.start] = arrival
         return self.drop(packet.sender, _sealed(packet), f"{packet.kind} packet", problem)
+
+    def discarded(self, packet: Packet, problem: Problem) -> Event:
+        """For a live endpoint: a packet that anyone can have sent, so no cause to close."""
+        event = self._drop(_Arrival(self._time, packet), problem)
+        return event._replace(problems=[note(problem.text)], is_incidental=True)
+
+    def as_dropped(self, event: Event) -> Iterator[Event]:
+        """For a live endpoint: why `feed` has dropped one, unless it is 0-RTT or padding."""
+        key = event.sender, event.stream_offset(0)
+        packet = self._unopened[key].packet
+        if packet.kind is not Kind.ZERO_RTT and not is_padding(packet):
+            yield event._replace(problems=[self._dropped[key]], is_incidental=True)
 
     def judged(self, event: Event) -> Event:
         sender = event.sender

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tlsreplay.protocol.keys import psk
 from tlsreplay.protocol.keys.schedule import Keys
 from tlsreplay.protocol.problems import Problems, broken
-from tlsreplay.protocol.state import Handshake
+from tlsreplay.protocol.state import Handshake, Transport
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.transport.quic.frames import ERRORS
 from tlsreplay.transport.quic.packets import LONGEST_ID, SMALLEST_DATAGRAM, Kind, Packet
@@ -16,7 +16,7 @@ from tlsreplay.wire.codec import DecodeError, Node
 from tlsreplay.wire.registry import CIPHER_SUITES, QUIC_VERSIONS, TLS13, VERSIONS, is_grease
 
 _FIELD = "extensions.quic_transport_parameters"
-_ANY_EARLY_DATA = 0xFFFFFFFF
+ANY_EARLY_DATA = 0xFFFFFFFF
 _BOUNDS = {  # RFC 9000 §4.6 and §18.2
     "max_udp_payload_size": (SMALLEST_DATAGRAM, quic.LARGEST_NUMBER),
     "initial_max_streams_bidi": (0, quic.MOST_STREAMS),
@@ -34,8 +34,18 @@ _SERVER_ONLY = (
 )
 # What a server that accepts early data may not lower (RFC 9000 §7.4.1, RFC 9221 §3).
 _REMEMBERED = "active_connection_id_limit", "initial_max_", "max_datagram_frame_size"
-_SHORT_TAG = CIPHER_SUITES["TLS_AES_128_CCM_8_SHA256"]
+SHORT_TAG_SUITE = CIPHER_SUITES["TLS_AES_128_CCM_8_SHA256"]
 _ADDRESS_BYTES = 24  # of a preferred_address, before its connection id
+
+
+QUIC = Transport(
+    "quic",
+    oldest_version=TLS13,
+    has_compatibility_mode=False,
+    has_end_of_early_data=False,
+    has_key_update=False,
+    has_datagrams=True,
+)
 
 
 class Headers(NamedTuple):
@@ -57,18 +67,18 @@ def of_message(h: Handshake, sender: Side, message: m.Message, headers: Headers)
         yield from _parameters(h, sender, message, headers)
     elif isinstance(message, m.ServerHello) and message.selected_version < TLS13:
         yield broken("quic-tls-version", "version", f"is {VERSIONS.name(message.selected_version)}")
-    elif isinstance(message, m.ServerHello) and message.cipher_suite == _SHORT_TAG:
+    elif isinstance(message, m.ServerHello) and message.cipher_suite == SHORT_TAG_SUITE:
         yield broken("quic-suite", "cipher_suite", "has no header protection for QUIC")
     elif isinstance(message, m.EncryptedExtensions) and sender == SERVER and h.version:
         yield from _parameters(h, sender, message, headers)
-        if h.client_hello.get(ext.ALPN) and not message.get(ext.ALPN):
+        if h.client_hello.get(ext.ALPN) and message.get(ext.ALPN) is None:
             yield broken("quic-alpn", "extensions", "selects none of the client's protocols")
-    elif isinstance(message, m.CertificateRequest) and h.has_finished(SERVER):
+    elif isinstance(message, m.CertificateRequest) and sender == SERVER and h.has_finished(SERVER):
         yield broken("quic-post-handshake-auth", None, "comes after the handshake")
     elif isinstance(message, m.NewSessionTicket):
         size = message.get(ext.MAX_EARLY_DATA)
-        if size not in (None, _ANY_EARLY_DATA):
-            text = f"is {size}, not {_ANY_EARLY_DATA:#x}"
+        if size not in (None, ANY_EARLY_DATA):
+            text = f"is {size}, not {ANY_EARLY_DATA:#x}"
             yield broken("quic-early-data-size", "extensions.early_data", text)
 
 

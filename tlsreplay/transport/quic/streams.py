@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tlsreplay.protocol.problems import Problem, Problems, broken
-from tlsreplay.sides import CLIENT, SERVER, SIDES, Side
+from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 from tlsreplay.transport.quic.ledger import IN_HANDSHAKE, Ledger, Sent, Topic
 
 _FROM_SENDER = "STREAM", "RESET_STREAM", "STREAM_DATA_BLOCKED"
@@ -61,6 +61,20 @@ class Streams:
         elif name in ("STREAM", "RESET_STREAM"):
             yield from self._data(sent, name, values)
 
+    def credit(self, side: Side, stream: int, sent: int, total: int) -> int | None:
+        """How many more bytes a side may send on a stream. None if it may not open that."""
+        told, peer = self._ledger.told, peer_of(side)
+        way = "uni" if stream & _UNIDIRECTIONAL else "bidi"
+        if initiator(stream) == side and told(peer, ("MAX_STREAMS", way)) <= stream // 4:
+            return None
+        most = max(told(peer, ("MAX_STREAM_DATA", stream)), self._initial_limit(side, stream))
+        return min(most - sent, told(peer, _MAX_DATA) - total)
+
+    def _initial_limit(self, sender: Side, stream: int) -> int:
+        bidi = "bidi_remote" if initiator(stream) == sender else "bidi_local"
+        name = f"initial_max_stream_data_{'uni' if stream & _UNIDIRECTIONAL else bidi}"
+        return int(self._limits.get(peer_of(sender), {}).get(name, 0))
+
     def _stream_id(self, sent: Sent, name: str, stream: int) -> Problems:
         field, count, ledger = f"frames.{name}", stream // 4 + 1, self._ledger
         is_own, way = (
@@ -115,10 +129,8 @@ class Streams:
     def _flow_control(self, sent: Sent, field: str, stream: int, end: int, growth: int) -> Problems:
         ledger, topic = self._ledger, ("MAX_STREAM_DATA", stream)
         if ledger.lacks(sent, topic, end):
-            bidi = "bidi_remote" if initiator(stream) == sent.sender else "bidi_local"
-            name = f"initial_max_stream_data_{'uni' if stream & _UNIDIRECTIONAL else bidi}"
             ledger.tell(
-                sent.receiver, IN_HANDSHAKE, topic, self._limits[sent.receiver].get(name, 0)
+                sent.receiver, IN_HANDSHAKE, topic, self._initial_limit(sent.sender, stream)
             )
             text = f"takes stream {stream} to {end} bytes, but the {sent.receiver} allows {{}}"
             yield from ledger.need(sent, topic, end, broken("quic-flow-control", field, text))

@@ -13,7 +13,7 @@ from tlsreplay.transport.quic.packets import Kind, Packet
 from tlsreplay.transport.quic.spaces import Space
 from tlsreplay.wire.codec import Node
 
-_AMPLIFICATION = 3  # RFC 9000 §8.1
+AMPLIFICATION = 3  # RFC 9000 §8.1
 
 
 class Timing:
@@ -40,7 +40,7 @@ class Timing:
             return
         self._bytes[packet.sender] = packet.datagram.start + len(packet.datagram.data)
         sent, received = self._bytes[SERVER], self._bytes[CLIENT]
-        if sent > _AMPLIFICATION * received:
+        if sent > AMPLIFICATION * received:
             text = (
                 f"makes {sent} bytes to an address that is not validated, and has sent {received}"
             )
