@@ -58,14 +58,24 @@ def readable_start(flows: Sequence[Flow]) -> Sequence[Flow]:
 
 
 def read_exact(text: bytes) -> list[Flow] | None:
-    """The flows of a file that is just what `write` would give for them, as most files are."""
-    flows = []
-    for part in text.split(b"\n>>> ")[: limits.FLOWS]:
-        header, _, rows = part.partition(b"\n")
-        if not (data := _bytes_in(rows)):
+    """The flows of a file that is just what `write` would give for them, as most files are.
+
+    None also if it has a long flow, which `read_exact_rows` reads with less memory.
+    """
+    flows, start = [], 0
+    while start < len(text) and len(flows) < limits.FLOWS:
+        end = text.find(b"\n>>> ", start, start + limits.MIB) + 1 or len(text)
+        header, _, rows = text[start : min(end, start + limits.MIB)].partition(b"\n")
+        if end - start > limits.MIB or not (data := _bytes_in(rows)):
             return None
         flows.append(Flow(SERVER if header.endswith(b"client)") else CLIENT, data))
-    return flows if b"".join(write(flows)) == text else None
+        start = end
+    start = 0
+    for piece in write(flows):
+        if not text.startswith(piece, start):
+            return None
+        start += len(piece)
+    return flows if start == len(text) else None
 
 
 def read_exact_rows(text: bytes, start: int, end: int) -> bytes | None:

@@ -25,7 +25,7 @@ _JOINED = "two lines are joined into one"
 
 
 def parse(data: bytes, path: str | None = None) -> Transcript:
-    if len(data) <= limits.MIB and (flows := read_exact(data)):  # it copies the text twice
+    if flows := read_exact(data):
         return Transcript(flows, path=path)
     return _Parser(normalised(data, path), path).run()
 

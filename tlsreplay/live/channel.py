@@ -26,7 +26,20 @@ def wait(interest: Interest, seconds: float) -> bool:
         return bool(selector.select(seconds))
 
 
-class Channel:
+class Closing:
+    """A context manager that closes itself."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class Channel(Closing):
     """Carries bytes to and from one peer. Only `wait` blocks."""
 
     ended = False  # nothing more will come from the peer
@@ -55,17 +68,8 @@ class Channel:
     def reset(self) -> None:
         """Have `close` break the connection off, where there is a way to."""
 
-    def close(self) -> None:
-        raise NotImplementedError
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-
-class Listener:
+class Listener(Closing):
     """The channels that it has given stay open when it is closed."""
 
     def __init__(self, sock: socket.socket) -> None:
@@ -81,12 +85,3 @@ class Listener:
     def interrupt(self) -> None:
         """From now on `accept` does not wait, on any thread."""
         self.interrupted.set()
-
-    def close(self) -> None:
-        raise NotImplementedError
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from selectors import EVENT_READ
-from typing import Self
 
 from tlsreplay import limits
 from tlsreplay.addresses import Address, format_address
@@ -16,7 +15,7 @@ from tlsreplay.errors import Error
 from tlsreplay.formats.capture.datagrams import UdpDatagram
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.live import sockets
-from tlsreplay.live.channel import READ_BYTES, Channel, Interest, wait
+from tlsreplay.live.channel import READ_BYTES, Channel, Closing, Interest, wait
 from tlsreplay.live.peersecrets import logged
 from tlsreplay.live.recording import INTERRUPTED, Recording
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
@@ -30,7 +29,7 @@ _MOST_CLIENTS = 256
 _SERVER = b"server"
 
 
-class Relay:
+class Relay(Closing):
     """The loop. A subclass says how to pass bytes on, and when the peers have finished."""
 
     def __init__(self) -> None:
@@ -40,10 +39,7 @@ class Relay:
         self._problem: str | None = None
         self._started = self._last_heard = time.monotonic()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         self._sockets.close()
 
     def run(self, timeout: float, stop: threading.Event | None = None) -> None:

@@ -1,6 +1,7 @@
 """DTLS: acknowledging the peer's records, and sending ours again (RFC 6347 §4.2.4, RFC 9147 §7)."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
@@ -51,7 +52,8 @@ class DtlsLink(Link):
 
     def receive(self, data: bytes, now: float) -> Iterator[Event]:
         start, self._received_bytes = self._received_bytes, self._received_bytes + len(data)
-        for event in self._receiver.feed(data, start):
+        receiver = self._receiver
+        for event in chain(receiver.advance(), receiver.read(data, start), receiver.advance()):
             message = event.message
             if event.unread is Unread.CIPHERTEXT:
                 yield event._replace(is_incidental=True)

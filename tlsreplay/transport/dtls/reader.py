@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from math import inf
 
 from tlsreplay.errors import Unsupported
@@ -67,8 +68,12 @@ class DtlsReader(DatagramReader):
             yield event._replace(is_incidental=True)
             return
         try:
-            yield from self._noted(self._receivers[sender].feed(data, start))
-            yield from self._noted(self._advance())
+            receiver, is_only_data = self._receivers[sender], True
+            for event in self._noted(receiver.read(data, start)):
+                is_only_data &= isinstance(event.message, m.ApplicationData)
+                yield event
+            if not is_only_data:  # which nothing waits for
+                yield from self._noted(chain(receiver.advance(), self._advance()))
         except Unsupported as reason:
             self._is_over_limit = True
             self.conversation.report_gap(sender)
@@ -107,7 +112,7 @@ class DtlsReader(DatagramReader):
                 self._finished_at.setdefault(sender, max(f.record.start for f in event.fragments))
             elif isinstance(message, m.NewConnectionId):
                 peer.records.epochs.allow(message)
-            elif message == m.Alert.named("no_renegotiation"):
+            elif isinstance(message, m.Alert) and message.reason == "no_renegotiation":
                 for receiver in self._receivers.values():
                     receiver.inbox.forget_attempt(receiver.records.epochs.current)
             yield event

@@ -52,18 +52,12 @@ class Receiver:
         self._counted_to = 0  # the message_seq after the last Finished
         self._record_count = self._fragment_count = 0
 
-    def feed(self, data: bytes, start: int) -> Iterator[Event]:
-        """Read a datagram that follows `start` bytes. Raises Unsupported past a limit."""
-        yield from self.advance()
-        yield from self._read(data, start)
-        yield from self.advance()
-
     def advance(self) -> Iterator[Event]:
         """Deliver whatever need wait no longer."""
         yield from self._deliver_due()
         while ready := self.records.take_ready():
             for data, start in ready:
-                yield from self._read(data, start)
+                yield from self.read(data, start)
 
     @property
     def _epoch(self) -> int:
@@ -75,7 +69,8 @@ class Receiver:
 
     # What arrives
 
-    def _read(self, data: bytes, start: int) -> Iterator[Event]:
+    def read(self, data: bytes, start: int) -> Iterator[Event]:
+        """A datagram that follows `start` bytes. Raises Unsupported past a limit."""
         for item in self.records.read(data, start):
             self._record_count += 1
             self._check_limits()
@@ -203,6 +198,8 @@ class Receiver:
                 return
 
     def _next_message(self) -> Incoming | None:
+        if not self.inbox:
+            return None
         message = self.inbox.waiting(self._epoch, self.inbox.next_seq)
         if not message and self._counted_to and not self.inbox.next_seq:
             message = self.inbox.waiting(self._epoch, self._counted_to)
