@@ -9,6 +9,7 @@ from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.result import Result, timeline_of
 from tlsreplay.double.timeline import Kind, Timeline
 from tlsreplay.double.transports import VERSIONS, Spoken
+from tlsreplay.formats.transcript import Transcript
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import SERVER, Side, peer_of
@@ -25,6 +26,7 @@ class Attempt(NamedTuple):
     hang: str | None = None  # how it hung, if that was after the connection had ended
     timed_out: bool = False
     ended: float = 0  # by the monotonic clock
+    first: Transcript | None = None  # in a seeded run, the connection that gave it a session
 
     @property
     def timeline(self) -> Timeline:
@@ -86,7 +88,8 @@ class Peer:
         return None
 
 
-def files_for(side: Side) -> PeerFiles:
+def files_for(side: Side, seed: str | None = None) -> PeerFiles:
     """The CA of the doubles, and a certificate of that CA for the peer on `side`."""
     # With an RSA key a server can also take part in the scenarios for RSA and DHE suites.
-    return PeerFiles(make_factory(peer_of(side), None, cert_type="rsa" if side == SERVER else None))
+    cert_type = "rsa" if side == SERVER else None
+    return PeerFiles(make_factory(peer_of(side), None, cert_type=cert_type, seed=seed))

@@ -53,7 +53,7 @@ class CheckReport:
         if scenario.side == SERVER:
             once = ["--once"] if scenario.connections == 1 else []
             words = ["serve", *once, "--ca-out", "ca.pem"]
-        elif options.get("client_auth") and not options.get("cert"):
+        elif options.get("client_auth") and not options.get("cert") and "seed" not in options:
             # With a seed the CA stays the same, so that the server can be told to trust it.
             words = ["connect", self.address, "--seed", "check", "--ca-out", "ca.pem"]
         else:

@@ -9,6 +9,7 @@ from tlsreplay.conformance import controls
 from tlsreplay.conformance.endings import Probes, judge_ending
 from tlsreplay.conformance.judge import Outcome, judge, skipped
 from tlsreplay.conformance.peer import Attempt, Peer
+from tlsreplay.conformance.repeatable import RepeatableFactory
 from tlsreplay.double.demands import demand_of
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.faults.fault import Fault
@@ -63,15 +64,15 @@ class Trials:
         if outcome := controls.ruled_out(scenario, control):
             return outcome
         outcome = self._with_fault(scenario, control)
-        for _ in range(_GUESSES - 1 if Mark.GUESSED_KEYS in scenario.marks else 0):
+        for guess in range(1, _GUESSES if Mark.GUESSED_KEYS in scenario.marks else 0):
             if outcome.verdict != "pass" or outcome.alert not in _OTHER_KEYS:
                 break
-            outcome = self._with_fault(scenario, control)
+            outcome = self._with_fault(scenario, control, guess)
         return outcome
 
-    def _with_fault(self, scenario: Scenario, control: Attempt) -> Outcome:
+    def _with_fault(self, scenario: Scenario, control: Attempt, guess: int = 0) -> Outcome:
         setup, connections, faults = scenario.setup, scenario.connections, scenario.faults
-        attempt = self._attempt(setup, connections, faults, scenario.must_complete)
+        attempt = self._attempt(setup, connections, faults, scenario.must_complete, guess)
         if attempt.crash or not attempt.result or attempt.result.unapplied_faults:
             return judge(scenario, attempt)
 
@@ -131,7 +132,8 @@ class Trials:
         side = peer_of(self.peer.side)
         options: dict[str, Any] = setup.options | self.peer.options
         profile = make_profile(side, checked(options))
-        return DoubleFactory(side, profile, None, [*setup.faults, *faults])
+        kind = DoubleFactory if profile.seed is None else RepeatableFactory
+        return kind(side, profile, None, [*setup.faults, *faults])
 
     def _once(self, setup: Setup, connections: int, faults: Sequence[Fault] = ()) -> Attempt:
         key = repr((setup, connections, faults))
@@ -141,13 +143,22 @@ class Trials:
             return self._shared[key]
 
     def _attempt(
-        self, setup: Setup, connections: int, faults: Sequence[Fault], is_legal: bool = False
+        self,
+        setup: Setup,
+        connections: int,
+        faults: Sequence[Fault],
+        is_legal: bool = False,
+        guess: int = 0,
     ) -> Attempt:
         if self.peer.stop.is_set():
             return Attempt(error="the run was interrupted")
         factory, start = self._factory(setup, faults), time.monotonic()
         factory.silence_limit = None if is_legal else self.peer.timeout * _SILENT_SHARE
+        if guess and factory.values_seed is not None:  # or it would guess the same again
+            factory.values_seed += f"/{guess}"
         attempt = self.peer.attempt(factory, connections)
+        if isinstance(factory, RepeatableFactory):
+            attempt = attempt._replace(first=factory.first_transcript)
         if not attempt.failure:
             version = Spoken.by(setup.options).version
             self.worked_at[version] = max(start, self.worked_at.get(version, start))

@@ -4,7 +4,7 @@ Its timers say how long a silence of the peer's may last. Those for what is lost
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from tlsreplay import limits
 from tlsreplay.analysis.verify import Analysis
@@ -37,6 +37,8 @@ class DoubleConnection:
         self._unsent: list[bytes] = []
         self._state: State = "waiting"
         self.awaiting = "the peer"  # what it waits for, in words
+        # It answers each of these pieces of a read before it looks at the next.
+        self.cut: Callable[[bytes], Iterable[bytes]] = lambda data: [data]
         self._size = 0
         self._now = 0.0  # the last time that it was told
         self._silence_start: float | None = None  # None until the next call of `to_send`
@@ -100,8 +102,11 @@ class DoubleConnection:
         elif self.transport.has_datagrams and len(self._chunks) >= limits.FLOWS - 1000:
             self.abort(f"the connection has nearly reached the limit of {limits.FLOWS} datagrams")
         else:
-            self._chunks += [(peer_of(self._side), data)] if data else []
-            self._respond(data)
+            for piece in self.cut(data) if data else [data]:
+                self._chunks += [(peer_of(self._side), piece)] if piece else []
+                self._respond(piece)
+                if self.state in ("closed", "reset"):
+                    break
         if not self.transport.has_datagrams:  # a datagram may only repeat an earlier one
             self.restart_silence()
 

@@ -130,6 +130,7 @@ class DoubleFactory:
         self.recording_count = 1  # how many recordings it plays, one in each connection
         # Over datagrams, the seconds after a fault in which a peer has to go on.
         self.silence_limit: float | None = None
+        self.values_seed = profile.seed  # for randoms and key shares, but not for certificates
         self._numbers = count()
         self._trust = Trust.from_file(profile.trust) if profile.trust else None
         self._in_turn: Iterator[DoubleFactory] = cycle([self])
@@ -239,7 +240,7 @@ class DoubleFactory:
             for f in self.faults
             if f.nth_connection == number + 1 or (faults and not f.nth_connection)
         ]
-        values = NewValues(side, profile.seed, number)
+        values = NewValues(side, self.values_seed, number)
         keyring = Keyring(values, self.sessions, EchKeys(profile.ech_keys))
         values.conversation = conversation = Conversation(keyring, profile.transport)
         kinds = certificate_faults_of(chosen)

@@ -9,9 +9,9 @@ import click
 
 from tlsreplay import addresses
 from tlsreplay.cli import liveoptions, playing, signals
+from tlsreplay.cli.options import warn
 from tlsreplay.double.options import OPTIONS
 from tlsreplay.errors import UsageError
-from tlsreplay.formats.folders import check_replaceable
 from tlsreplay.report.terminal import safe
 from tlsreplay.sides import CLIENT, SIDES, Side
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tlsreplay.conformance.judge import Outcome
     from tlsreplay.conformance.peer import Peer
     from tlsreplay.conformance.report import CheckReport
+    from tlsreplay.conformance.saved import SavedRun
     from tlsreplay.double.scenarios import Scenario
 
 
@@ -43,6 +44,11 @@ if TYPE_CHECKING:
 @click.option("--junit", metavar="FILE", help="Also write a JUnit XML report.")
 @click.option("--html", metavar="FILE", help="Also write a page.")
 @click.option("--save", metavar="FOLDER", help="Keep each scenario's transcript here.")
+@click.option(
+    "--seed",
+    metavar="TEXT",
+    help="Derive all randomness from this. --save then adds the CA and an index.",
+)
 @click.option("--jobs", type=click.IntRange(1, 256), metavar="N", help="Scenarios at a time.")
 @click.option(
     "--timeout",
@@ -88,10 +94,11 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
         _list(chosen, given["as_json"])
         return 0
     baseline = _read_baseline(given["baseline"], given["update_baseline"])
-    _check_outputs(given, chosen)
+    _check_outputs(given)
+    saved = _saved_run(side, words, given, chosen) if given["save"] else None
     with ExitStack() as stack:
         peer = _peer(stack, side, words, given)
-        outcomes = _run(peer, chosen, given["jobs"])
+        outcomes = _run(peer, chosen, given["jobs"], bool(saved and saved.seed is not None))
     if given["update_baseline"]:
         baseline = Baseline.update(given["baseline"], outcomes, given["strict"])
     address = words[0] if _is_address(side, words) else "HOST:PORT"
@@ -100,6 +107,8 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
     )
     _print(report, given)
     _write(report, given)
+    if saved:
+        saved.write(outcomes)
     return report.exit_code
 
 
@@ -129,7 +138,7 @@ def _read_baseline(path: str | None, update: bool) -> "Baseline":
     return baseline
 
 
-def _check_outputs(given: dict[str, Any], chosen: Sequence["Scenario"]) -> None:
+def _check_outputs(given: dict[str, Any]) -> None:
     """Before a run whose results could then not be kept."""
     inputs = given["baseline"], given["cert"], given["cert_key"]
     playing.check_apart(inputs, junit=given["junit"], html=given["html"])
@@ -137,15 +146,16 @@ def _check_outputs(given: dict[str, Any], chosen: Sequence["Scenario"]) -> None:
         raise UsageError("--junit and --html need a file each")
     for path in given["junit"], given["html"], given["update_baseline"] and given["baseline"]:
         playing.check_writable(None if path == "-" else path)
-    if folder := given["save"]:
-        os.makedirs(folder, exist_ok=True)
-        playing.check_writable(os.path.join(folder, "transcript.txt"))
-        for scenario in chosen:
-            check_replaceable(_saved_path(folder, scenario), folder)
 
 
-def _saved_path(folder: str, scenario: "Scenario") -> str:
-    return os.path.join(folder, f"{scenario.name.replace('/', '_')}.txt")
+def _saved_run(
+    side: Side, words: Sequence[str], given: dict[str, Any], chosen: Sequence["Scenario"]
+) -> "SavedRun":
+    from tlsreplay.conformance.saved import SavedRun
+
+    os.makedirs(given["save"], exist_ok=True)
+    playing.check_writable(os.path.join(given["save"], "transcript.txt"))
+    return SavedRun(given["save"], side, given["seed"], words, chosen)
 
 
 def _is_address(side: Side, words: Sequence[str]) -> bool:
@@ -173,6 +183,8 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
     if given["srtp"]:
         options["srtp"] = list(given["srtp"])
         make_factory(CLIENT, None, **Spoken.by(given).options, **options)  # to refuse a wrong one
+    if given["seed"] is not None:
+        options["seed"] = given["seed"]
     if _is_address(side, words):
         host, port = addresses.parse_address(words[0])
         if not given["allow_remote"] and not addresses.is_loopback(host):
@@ -181,7 +193,7 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
             options.setdefault("sni", host)
         server = RunningServer((host, port), given["timeout"], options, transport)
     else:
-        files = stack.enter_context(files_for(side))
+        files = stack.enter_context(files_for(side, given["seed"]))
         if side == CLIENT:
             client = CommandClient(list(words), files, given["timeout"], transport)
             client.options |= options
@@ -191,13 +203,19 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
     return server
 
 
-def _run(peer: "Peer", chosen: Sequence["Scenario"], jobs: int | None) -> list["Outcome"]:
+def _run(
+    peer: "Peer", chosen: Sequence["Scenario"], jobs: int | None, is_for_replay: bool
+) -> list["Outcome"]:
     from tlsreplay.conformance.runner import Runner
+    from tlsreplay.conformance.saved import NOT_REPEATABLE, is_repeatable
 
     runner = Runner(peer, jobs or (peer.default_jobs() if len(chosen) > 1 else 1))
     screen = sys.stderr if sys.stderr.isatty() else io.StringIO()
     with click.progressbar(chosen, file=screen, show_pos=True) as bar:
-        return runner.run(chosen, lambda: bar.update(1))
+        outcomes = runner.run(chosen, lambda: bar.update(1))
+    if is_for_replay and not runner.stopped and not is_repeatable(runner.trials):
+        warn(NOT_REPEATABLE)
+    return outcomes
 
 
 def _print(report: "CheckReport", given: dict[str, Any]) -> None:
@@ -215,13 +233,9 @@ def _print(report: "CheckReport", given: dict[str, Any]) -> None:
 def _write(report: "CheckReport", given: dict[str, Any]) -> None:
     from tlsreplay.conformance.junit import junit
     from tlsreplay.conformance.page import page
-    from tlsreplay.formats.store import dump, write_output
+    from tlsreplay.formats.store import write_output
 
     if given["junit"]:
         write_output(given["junit"], [junit(report)])
     if given["html"]:
         write_output(given["html"], [page(report)], private=True)
-    for outcome in report.outcomes if given["save"] else ():
-        result = outcome.attempt.result
-        if outcome.verdict not in ("skipped", "untested") and result and result.transcript.flows:
-            dump(result.transcript, _saved_path(given["save"], outcome.scenario))
