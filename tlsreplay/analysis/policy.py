@@ -1,12 +1,12 @@
 """Which broken rules fail a transcript: the user's --strict, --ignore and --trust."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
 
 from tlsreplay.errors import UsageError
-from tlsreplay.formats.text import StrPath
+from tlsreplay.formats.text import StrPath, read_file
 from tlsreplay.protocol.problems import Problem
 from tlsreplay.protocol.rules.catalogue import RULES, Level, Rule
 
@@ -26,6 +26,10 @@ class Policy(NamedTuple):
         counts = problem.rule.id not in self.ignored and (self.strict or problem.is_violation)
         return problem._replace(kind="illegal" if counts else "note")
 
+    def with_those_of(self, other: "Policy") -> "Policy":
+        strict, ignored = self.strict or other.strict, self.ignored | other.ignored
+        return Policy(strict, ignored, self.trust or other.trust)
+
 
 DEFAULT = Policy()
 
@@ -43,6 +47,7 @@ def make_policy(
     ignore: Iterable[str] = (),
     trust: StrPath | None = None,
     at: datetime | str | None = None,
+    read: Callable[[StrPath], bytes] = read_file,
 ) -> Policy:
     """Raises UsageError."""
     rules = list(map(rule_named, ignore))
@@ -57,7 +62,7 @@ def make_policy(
         return policy
     from tlsreplay.analysis.trust import Trust  # slow to import
 
-    return policy._replace(trust=Trust.from_file(trust, None if at is None else _time(at)))
+    return policy._replace(trust=Trust.parse(read(trust), trust, None if at is None else _time(at)))
 
 
 def _time(given: datetime | str) -> datetime:

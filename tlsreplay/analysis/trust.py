@@ -49,7 +49,10 @@ class Trust:
 
     @classmethod
     def from_file(cls, path: StrPath, at: datetime | None = None) -> Self:
-        content = read_file(path)
+        return cls.parse(read_file(path), path, at)
+
+    @classmethod
+    def parse(cls, content: bytes, path: StrPath, at: datetime | None = None) -> Self:
         try:
             if b"-----BEGIN" in content:
                 return cls(x509.load_pem_x509_certificates(content), at)

@@ -45,8 +45,9 @@ class SavedRun:
         seed: str | None,
         command: Sequence[str],
         chosen: Sequence[Scenario],
+        is_whole: bool = False,  # the folder is to keep no other scenario
     ) -> None:
-        self.folder, self.side, self.seed = folder, side, seed
+        self.folder, self.side, self.seed, self._is_whole = folder, side, seed, is_whole
         try:
             self.old = {row["scenario"]: row for row in read_index(folder)}
         except FormatError as error:
@@ -81,6 +82,8 @@ class SavedRun:
         for name, content in self.pems.items():
             write_atomically(self._path(name), [content], private=name == "key.pem")
         skipped = {each.scenario.name for each in outcomes if each.verdict == "skipped"}
+        if self._is_whole:
+            skipped |= self.old.keys() - self.rows(outcomes).keys()
         kept = {
             name: row
             for name, row in self.old.items()

@@ -15,6 +15,8 @@ from tlsreplay.formats.parser import parse
 from tlsreplay.formats.store import KEYLOG_SUFFIX
 from tlsreplay.formats.text import LFS_POINTER, STDIN, read_file
 
+MANIFEST_NAME = "manifest.toml"
+
 # A header must start or end its line: a README may well quote one in a sentence.
 _SIGN = rb"""(?imx)
     ^ [ \t]*+ >>> [ \t]*+ Flow [ \t]++ \d

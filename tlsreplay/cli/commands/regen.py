@@ -5,6 +5,7 @@ import click
 
 from tlsreplay.cli import signals
 from tlsreplay.errors import UsageError
+from tlsreplay.formats.folders import MANIFEST_NAME
 from tlsreplay.regen import update
 from tlsreplay.regen.cases import CaseInterrupted
 from tlsreplay.regen.manifest import read_manifest
@@ -30,16 +31,18 @@ def command(path: str, check: bool, only: tuple[str, ...]) -> int:
 
     signals.interrupt_on_sigterm()
     if os.path.isdir(path):
-        path = os.path.join(path, update.MANIFEST_NAME)
+        path = os.path.join(path, MANIFEST_NAME)
     manifest = read_manifest(path)
-    cases = [case for case in manifest.cases if update.selected(case.file, only)]
+    cases = {
+        name: task for name, task in update.tasks(manifest).items() if update.selected(name, only)
+    }
     if not cases:
         raise UsageError(f"{path}: no case's file matches {' or '.join(only)}")
     statuses: list[str] = []
-    for number, case in enumerate(cases, 1):
-        click.echo(f"[{number}/{len(cases)}] {safe(case.file)}: ", nl=False)
+    for number, (name, task) in enumerate(cases.items(), 1):
+        click.echo(f"[{number}/{len(cases)}] {safe(name)}: ", nl=False)
         try:
-            outcome = update.regenerate(manifest, case, check)
+            outcome = task(check)
         except KeyboardInterrupt as stop:
             _show("interrupted", stop.details if isinstance(stop, CaseInterrupted) else ())
             raise

@@ -40,34 +40,40 @@ def command(
     """Check every MAC, signature, Finished and rule.
 
     Each PATH is a transcript, a folder of them, or - for standard input. The key log NAME.keylog
-    beside a file is read automatically.
+    beside a file is read automatically. In a folder, a file has to get the verdict that its
+    manifest.toml or index.jsonl expects.
 
     \b
       tlsreplay verify testdata/
       tlsreplay verify flow.txt --keylog sslkeys.log --strict
     """
     from tlsreplay.analysis.batch import Batch
+    from tlsreplay.analysis.expected import judge
     from tlsreplay.analysis.policy import make_policy
-    from tlsreplay.report import ci, jsonlines, verdicts
+    from tlsreplay.cli.expectations import expectations
+    from tlsreplay.report import ci, judgements, verdicts
 
     if junit:
         reading.check_output("--junit", junit)
     policy, found = make_policy(strict, ignore, trust, at), reading.find(paths)
-    reports = Batch(reading.keyring(), policy).verify(found.paths, jobs)
+    expected, batch = expectations(paths, found.paths), Batch(reading.keyring(), policy)
+    verified = batch.verify(found.paths, jobs)
+    judged = [judge(batch, report, expected.get(report.path or "")) for report in verified]
+    reports, counted = [each.report for each in judged], [each.counted for each in judged]
     unmet = [
         report for report in reports if require_completed and verdicts.did_not_complete(report)
     ]
     if as_json:
-        lines = list(map(jsonlines.verdict, reports))
+        lines = list(map(judgements.json_line, judged))
     else:
-        lines = [verdicts.text(report, verbose or len(reports) == 1) for report in reports]
-        lines.append(verdicts.summary(reports, found.skipped))
+        lines = [judgements.text(each, verbose or len(reports) == 1) for each in judged]
+        lines.append(judgements.summary(judged, found.skipped))
     click.echo("\n".join(lines), err=junit == "-")
     for report in unmet:
         click.echo(verdicts.unmet_line(report), err=True)
     if os.environ.get("GITHUB_ACTIONS") == "true":
-        for line in ci.annotations(reports, require_completed):
+        for line in ci.annotations(counted, require_completed):
             click.echo(line, err=as_json or junit == "-")
     if junit:
-        write_output(junit, [ci.junit_report(reports, allow_partial, require_completed)])
-    return 1 if unmet else exit_code((report.status for report in reports), allow_partial)
+        write_output(junit, [ci.junit_report(counted, allow_partial, require_completed)])
+    return 1 if unmet else exit_code((report.status for report in counted), allow_partial)

@@ -1,0 +1,51 @@
+"""Finding what the manifests and indexes in a folder expect of its transcripts."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tlsreplay.analysis.expected import Expected
+from tlsreplay.errors import FormatError, UsageError
+from tlsreplay.formats.folders import MANIFEST_NAME
+from tlsreplay.formats.index import INDEX_NAME, read_index
+from tlsreplay.formats.text import normalised, read_file
+
+# Other tools have files of the same names.
+_OURS = {MANIFEST_NAME: rb"(?m)^\s*(\[\[\s*case\s*\]\]|case\s*=)", INDEX_NAME: rb'"scenario":'}
+
+
+def expectations(named: Sequence[str], found: Sequence[str]) -> dict[str, Expected]:
+    """For the transcripts that were `found` in the folders that were `named`."""
+    tops = [Path(path) for path in named if os.path.isdir(path)]
+    paths = {Path(path): path for path in found if path not in named}
+    parents = {parent for path in paths for parent in path.parents}
+    expected = {}
+    for folder in sorted(parents):  # so the nearest comes last, and wins
+        if any(folder.is_relative_to(top) for top in tops):
+            for file, verdict in _stated_in(folder):
+                if path := paths.get(folder / file):
+                    expected[path] = verdict
+    return expected
+
+
+def _stated_in(folder: Path) -> Iterator[tuple[str, Expected]]:
+    if _is_ours(path := folder / MANIFEST_NAME):
+        from tlsreplay.regen.manifest import read_manifest  # slow to import
+
+        for case in read_manifest(str(path)).cases:
+            yield case.file, Expected(case.status, case.outcome, str(path), case.policy)
+    if _is_ours(path := folder / INDEX_NAME):
+        try:
+            rows = read_index(str(folder))
+        except FormatError as error:
+            raise UsageError(str(error)) from None
+        yield from ((r["file"], Expected(r["status"], r["outcome"], str(path))) for r in rows)
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        text = normalised(read_file(path), str(path)) if os.path.isfile(path) else b""
+    except FormatError:
+        return False
+    return re.search(_OURS[path.name], text) is not None
