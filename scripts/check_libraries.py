@@ -52,8 +52,8 @@ COMMANDS = {
     "openssl-client": f"sh -c 'exec {S_CLIENT}'",
     "openssl-server": "openssl s_server -accept 127.0.0.1:{port} -rev -cert {cert} -key {key}"
     " -CAfile {ca} -verify 1 -verify_return_error -alpn http/1.1 -client_renegotiation",
-    "go-client": f"BUILT/peer {CLIENT}",
-    "go-server": f"BUILT/peer {SERVER}",
+    "go-client": f"BUILT/peer {CLIENT} {{ech_config}}",
+    "go-server": f"BUILT/peer {SERVER} {{ech_key}}",
     "gnutls-client": "gnutls-cli localhost -p {port} --x509cafile {ca} --x509certfile {cert}"
     " --x509keyfile {key} --alpn http/1.1 --post-handshake-auth",
     "gnutls-server": "gnutls-serv --echo -p {port} --x509cafile {ca} --x509certfile {cert}"

@@ -1,17 +1,21 @@
 // Go's crypto/tls, with every version and suite, a session cache and renegotiation.
 //
-//	peer client PORT CA CERT KEY CONNECTIONS
-//	peer server PORT CA CERT KEY
+//	peer client PORT CA CERT KEY CONNECTIONS [ECH_CONFIG]
+//	peer server PORT CA CERT KEY [ECH_KEY]
 package main
 
 import (
+	"crypto/ecdh"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/base64"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"log"
 	"os"
 	"strconv"
+	"strings"
 )
 
 func must[T any](value T, err error) T {
@@ -40,6 +44,10 @@ func main() {
 		config.CipherSuites = append(config.CipherSuites, suite.ID)
 	}
 	if os.Args[1] == "client" {
+		if len(os.Args) > 7 && os.Args[7] != "" {
+			config.EncryptedClientHelloConfigList = must(base64.StdEncoding.DecodeString(os.Args[7]))
+			config.MinVersion = tls.VersionTLS13
+		}
 		for range must(strconv.Atoi(os.Args[6])) {
 			conn := must(tls.Dial("tcp", address, config))
 			must(fmt.Fprintln(conn, "hello"))
@@ -47,6 +55,14 @@ func main() {
 			conn.Close()
 		}
 		return
+	}
+	if len(os.Args) > 6 && strings.HasSuffix(os.Args[6], ".pem") {
+		key, rest := pem.Decode(must(os.ReadFile(os.Args[6])))
+		list, _ := pem.Decode(rest)
+		private := must(x509.ParsePKCS8PrivateKey(key.Bytes)).(*ecdh.PrivateKey)
+		config.EncryptedClientHelloKeys = []tls.EncryptedClientHelloKey{
+			{Config: list.Bytes[2:], PrivateKey: private.Bytes(), SendAsRetry: true},
+		}
 	}
 	listener := must(tls.Listen("tcp", address, config))
 	for {

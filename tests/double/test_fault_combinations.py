@@ -36,6 +36,10 @@ FIELDS = {
 WORDS = {
     "ALGORITHM": "zlib",
     "BYTES": "1 8 40 16384",
+    "CHANGE": "short long zero long-body",
+    "FORM": "zero order trailing-garbage no-salt",
+    "KEY": "rsa ed25519",
+    "SIZE": "512",
     "DESCRIPTION": "close_notify decode_error",
     "HEX": "00 0102",
     "KIND": "expired self-signed",
@@ -50,7 +54,7 @@ WORDS = {
 }
 # The manual says that these count as applied even where they change nothing.
 ENSURING = {"mac-then-encrypt", "no-change-cipher-spec", "no-close-notify", "no-needless-cookie"}
-ENSURING |= {"watch"}
+ENSURING |= {"watch", "assume-secret"}
 
 
 def random_fault(rng, message):

@@ -12,7 +12,7 @@ from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.options import checked
 from tlsreplay.double.profile import make_profile
-from tlsreplay.double.scenarios import scenarios
+from tlsreplay.double.scenarios import Mark, scenarios
 from tlsreplay.double.scenarios.dtls import dtls_scenarios
 from tlsreplay.keyring.keyring import Keyring
 from tlsreplay.keyring.sources import PrivateKeys
@@ -65,7 +65,10 @@ def play(scenario, trust):
 
 @pytest.mark.parametrize(
     "scenario",
-    one_of_each(scenarios() + dtls_scenarios(), lambda each: each.rule_id or each.faults[0].kind()),
+    one_of_each(
+        [each for each in scenarios() + dtls_scenarios() if Mark.SEVERAL not in each.marks],
+        lambda each: each.rule_id or each.faults[0].kind(),
+    ),
     ids=lambda s: f"{s.side}:{s.name}",
 )
 def test_a_scenario(scenario, ca):

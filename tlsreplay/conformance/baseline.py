@@ -65,7 +65,7 @@ class _Line(NamedTuple):
 
 @cache
 def _sides_by_name() -> Counter[str]:
-    return Counter(scenario.name for scenario in all_scenarios())
+    return Counter(scenario.name for scenario in all_scenarios(deep=True))
 
 
 class Baseline:

@@ -7,11 +7,12 @@ from tlsreplay.crypto.groups import is_ffdhe
 from tlsreplay.crypto.signatures import scheme_of
 from tlsreplay.double.result import Result
 from tlsreplay.protocol.rules.server_hello import DOWNGRADE
+from tlsreplay.sides import SERVER
 from tlsreplay.transport.quic.rules import parameters_of
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.paths import extension_type
-from tlsreplay.wire.registry import EXTENSIONS, MAX_PLAINTEXT, PSK_KE, TLS12, TLS13
+from tlsreplay.wire.registry import EXTENSIONS, MAX_PLAINTEXT, PSK_KE, RAW_PUBLIC_KEY, TLS12, TLS13
 
 T = TypeVar("T")
 
@@ -71,12 +72,16 @@ _FEATURES: dict[str, Callable[[Result], bool]] = {
     "early-data-accepted": lambda control: any(
         message.has("early_data") for message in _sent(control, m.EncryptedExtensions)
     ),
+    "ech-accepted": lambda control: any(entry.inner for entry in control.report.messages),
     "ffdhe": lambda control: any(map(is_ffdhe, _listed(control, ext.SUPPORTED_GROUPS))),
     "largest-fragments": lambda control: any(
         hello.get(ext.MAX_FRAGMENT_LENGTH) == 4 for hello in _sent(control, m.ClientHello)
     ),
     "little-early-data": _limits_early_data,
     "psk_ke": lambda control: PSK_KE in _listed(control, ext.PSK_MODES),
+    "raw-public-keys": lambda control: (
+        RAW_PUBLIC_KEY in _listed(control, ext.OFFERED_CERTIFICATE_TYPES[SERVER])
+    ),
     "sha1-certificates": lambda control: _any_with_sha1(
         _listed(control, ext.SIGNATURE_ALGORITHMS_CERT) or _handshake_schemes(control)
     ),

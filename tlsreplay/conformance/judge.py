@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from tlsreplay.conformance.peer import Attempt
 from tlsreplay.double.demands import demand_of
 from tlsreplay.double.reaction import Demand, Reading, read
-from tlsreplay.double.scenarios import Scenario
+from tlsreplay.double.scenarios import Mark, Scenario
 from tlsreplay.double.timeline import Kind
 
 Verdict = Literal[
@@ -77,6 +77,8 @@ def judge(scenario: Scenario, attempt: Attempt, demand: Demand | None = None) ->
     if result.unapplied_faults:
         return skipped(scenario, NO_ROOM, attempt, result.problem)
     timeline = attempt.timeline
+    if Mark.UNANSWERED in scenario.marks and timeline.has(Kind.HEARTBEAT):
+        return Outcome(scenario, "accepted", "it answered the heartbeat", attempt)
     reading = read(timeline, demand or demand_of(scenario))
     if reading.reaction == "refused":
         return refused(scenario, attempt)
@@ -104,7 +106,7 @@ def went_on(scenario: Scenario, attempt: Attempt, detail: str) -> Outcome:
         return Outcome(scenario, "pass" if "may" in scenario.marks else "refused", detail, attempt)
     if scenario.rule is None:
         return Outcome(scenario, "pass", detail, attempt)
-    if "may-drop" in scenario.marks:
+    if scenario.marks & {Mark.MAY_DROP, Mark.UNANSWERED}:
         return Outcome(scenario, "pass", "it dropped that, and went on", attempt)
     if "may-decline" in scenario.marks and _declined_session(attempt):
         return Outcome(scenario, "pass", DECLINED, attempt)
@@ -127,7 +129,9 @@ def refused(scenario: Scenario, attempt: Attempt) -> Outcome:
     else:
         detail = "it closed the connection, with no fatal alert"
     if scenario.rule is None:
-        return Outcome(scenario, "pass" if "may" in scenario.marks else "refused", detail, attempt)
+        may_abort = Mark.MAY_ABORT in scenario.marks and timeline.has(Kind.ALERT)
+        is_right = may_abort or Mark.MAY in scenario.marks
+        return Outcome(scenario, "pass" if is_right else "refused", detail, attempt)
     if timeline.alert and not scenario.allows(timeline.alert):
         detail += f", where the RFC has {' or '.join(scenario.alerts)}"
         return Outcome(scenario, "wrong-alert", detail, attempt)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tlsreplay.conformance.judge import Outcome
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.conformance.trials import Trials, version_of
-from tlsreplay.double.scenarios import Scenario
+from tlsreplay.double.scenarios import Mark, Scenario
 from tlsreplay.double.scenarios.by_transport import scenarios_for
 from tlsreplay.double.timeline import Kind
 from tlsreplay.double.transports import Spoken
@@ -39,14 +39,18 @@ def battery(
 ) -> list[Scenario]:
     """The scenarios for a peer that plays `side`. A glob may match a name or a rule's id.
 
-    `over` has the options that name a transport and a version.
+    `over` has the options that name a transport and a version, and `deep`. Without that, a deep
+    scenario is chosen only by its whole name.
     """
 
     def matches(scenario: Scenario, globs: Sequence[str]) -> bool:
         names = [scenario.name, scenario.rule_id or "legal"]
         return any(fnmatchcase(name, glob) for name in names for glob in globs)
 
-    known = scenarios_for(Spoken.by(over or {}))
+    spoken, is_deep = Spoken.by(over or {}), bool(over and over.get("deep"))
+    known = scenarios_for(spoken, is_deep)
+    if not is_deep and not all(any(matches(each, [glob]) for each in known) for glob in only):
+        known += (e for e in scenarios_for(spoken, True) if Mark.DEEP in e.marks and e.name in only)
     chosen = [each for each in known if each.in_check and each.side != side]
     chosen = [each for each in chosen if matches(each, only or ["*"]) and not matches(each, skip)]
     return sorted(chosen, key=lambda scenario: scenario.name)

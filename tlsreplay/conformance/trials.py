@@ -7,7 +7,7 @@ from typing import Any
 
 from tlsreplay.conformance import controls
 from tlsreplay.conformance.endings import Probes, judge_ending
-from tlsreplay.conformance.judge import Outcome, judge, skipped
+from tlsreplay.conformance.judge import Outcome, Skip, judge, skipped
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.conformance.repeatable import RepeatableFactory
 from tlsreplay.double.demands import demand_of
@@ -27,6 +27,10 @@ from tlsreplay.sides import peer_of
 _SILENT_SHARE = 0.25
 _GUESSES = 16  # a peer that lacks the check is missed once in 2 ** this many runs
 _OTHER_KEYS = (None, "bad_record_mac", "decrypt_error")  # the alerts that may follow a wrong guess
+_DISTRUST = ("bad_certificate", "unknown_ca", "certificate_unknown", "certificate_required")
+_SAME_TRUST = Skip(
+    "the server does not refuse our certificate for other.test", "have it trust another CA there"
+)
 
 
 def version_of(scenario: Scenario) -> str | None:
@@ -63,6 +67,10 @@ class Trials:
             control = control._replace(error=control.failure or "the client reported an error")
         if outcome := controls.ruled_out(scenario, control):
             return outcome
+        if Mark.IF_FULL_REFUSED in scenario.marks:
+            full = self._once(scenario.setup, 1, scenario.faults)
+            if not full.result or full.timeline.alert not in _DISTRUST:
+                return skipped(scenario, _SAME_TRUST, full)
         outcome = self._with_fault(scenario, control)
         for guess in range(1, _GUESSES if Mark.GUESSED_KEYS in scenario.marks else 0):
             if outcome.verdict != "pass" or outcome.alert not in _OTHER_KEYS:

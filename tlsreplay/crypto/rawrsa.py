@@ -29,10 +29,15 @@ def sign_pss(private_key: Any, hash_name: str, hashed: bytes, salt: bytes) -> by
     counters = range(len(block) // len(h) + 1)
     mask = b"".join(digest(hash_name, h + counter.to_bytes(4)) for counter in counters)
     encoded = int.from_bytes(xor(block, mask[: len(block)]) + h + b"\xbc") % (1 << bits)
-    key = private_key.private_numbers()
+    return sign_block(private_key, encoded.to_bytes(bits // 8 + 1))
+
+
+def sign_block(private_key: Any, block: bytes) -> bytes:
+    """§5.2.1, for a block of the size of the modulus."""
+    key, encoded = private_key.private_numbers(), int.from_bytes(block)
     mod_p, mod_q = pow(encoded, key.dmp1, key.p), pow(encoded, key.dmq1, key.q)
     signature = mod_q + key.q * (key.iqmp * (mod_p - mod_q) % key.p)
-    return int(signature).to_bytes(bits // 8 + 1)
+    return int(signature).to_bytes(len(block))
 
 
 def private_key(p: int, q: int, d: int, e: int) -> Any:

@@ -26,6 +26,7 @@ _KEY_KINDS = {
     "mldsa65": "MLDSA65",
     "mldsa87": "MLDSA87",
 }
+_HASH_FIRST = ("RSA", "RSA-PSS", "DSA", "ECDSA")
 
 
 class Scheme(NamedTuple):
@@ -70,7 +71,7 @@ def scheme_of(code: int) -> Scheme | None:
 
 def unnamed_scheme(key: PublicKey) -> Scheme:
     """Before TLS 1.2 none is named. RSA signs a pair of digests, and DSA and ECDSA its end."""
-    return Scheme(key.kind, key.kind, MD5_SHA1 if key.kind in ("RSA", "DSA", "ECDSA") else "")
+    return Scheme(key.kind, key.kind, MD5_SHA1 if key.kind in _HASH_FIRST else "")
 
 
 def _arguments(scheme: Scheme, content: bytes, signing: bool = False) -> tuple[Any, ...]:

@@ -53,7 +53,9 @@ def requirement(
         spoken = Spoken(spoken.transport)  # what is wrong in a certificate is so in all versions
     ours = [each for each in scenarios_for(spoken) if each.side == side]
     fitting = [each for each in ours if _has_faults(each, specs) and _applies(each, broken, specs)]
-    alike = fitting or [each for each in ours if each.rule in broken]
+    alike = fitting or [
+        each for each in ours if each.rule in broken and Mark.SEVERAL not in each.marks
+    ]
 
     if fitting:
         demand = max(map(demand_of, fitting), key=lambda each: each.too_far)

@@ -34,6 +34,7 @@ class Kind(Enum):
     UNREADABLE = auto()  # a record that is no alert, and that we cannot open or decode
     DATA = auto()
     ANSWER = auto()  # data that shows that it has read ours: an echo, or an HTTP response
+    HEARTBEAT = auto()  # a response
     CLEARTEXT = auto()  # it spoke its own protocol where TLS was due
     ALERT = auto()  # one that refuses. It has no name if we cannot decrypt it
     CLOSE_NOTIFY = auto()
@@ -80,6 +81,8 @@ class Timeline:
             case m.ApplicationData(data=data) if data:
                 is_answer = self._our_data and data.startswith((self._our_data, b"HTTP/"))
                 self._add(Kind.ANSWER if is_answer else Kind.DATA)
+            case m.Heartbeat(is_request=False):
+                self._add(Kind.HEARTBEAT)
             case m.HandshakeMessage() as message if not event.is_incidental:
                 self._add(Kind.MESSAGE, message.name)
             case _ if event.unread is Unread.CIPHERTEXT and _looks_like_alert(event):

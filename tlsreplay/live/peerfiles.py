@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Self
 
 from cryptography.hazmat.primitives import serialization as s
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from tlsreplay.analysis.certificates import describe
+from tlsreplay.double.ech import minted_key
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.errors import UsageError
 from tlsreplay.pki.certificates import authority
@@ -42,6 +44,14 @@ def key_pem(identity: Identity) -> str:
     if identity.public.kind == "RSA-PSS":  # cryptography labels it as plain RSA
         der = b"\x30\x82" + prefixed(2, der[4:].replace(RSA_KEY, PSS_KEY, 1))
     return pem("PRIVATE KEY", der)
+
+
+def ech_pem(seed: str | None) -> str:
+    """The key that a client with --ech encrypts to, and its ECHConfigList (RFC 9934)."""
+    config, private = minted_key(seed)
+    key = X25519PrivateKey.from_private_bytes(private)
+    der = key.private_bytes(s.Encoding.DER, s.PrivateFormat.PKCS8, s.NoEncryption())
+    return pem("PRIVATE KEY", der) + pem("ECHCONFIG", prefixed(2, config.encode()))
 
 
 def valid_hostname(factory: DoubleFactory) -> str:
@@ -106,6 +116,9 @@ class PeerFiles:
 
     def certificate_and_key(self) -> str:
         return self._file("peer.pem", lambda: chain_pem(self._identity) + key_pem(self._identity))
+
+    def ech_key(self) -> str:
+        return self._file("ech.pem", lambda: ech_pem(self.factory.profile.seed))
 
     def context(self) -> ssl.SSLContext:
         """For the double's peer: it verifies the double, and can negotiate what that does."""

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from base64 import b64encode
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -28,6 +29,8 @@ class Placeholders(NamedTuple):
             "{cert}": lambda: self._files().certificate(),
             "{key}": lambda: self._files().key(),
             "{fingerprint}": lambda: (self.double or self._files().factory).fingerprint,
+            "{ech_key}": lambda: self._files().ech_key(),
+            "{ech_config}": self._ech_config,
             "{keylog}": lambda: self.keylog,
             "{session}": lambda: self.session or "{session}",
             "{connections}": lambda: self.connections or "{connections}",
@@ -35,6 +38,11 @@ class Placeholders(NamedTuple):
         }
         known = re.compile("|".join(map(re.escape, table)))
         return [known.sub(lambda found: str(table[found[0]]()), word) for word in command]
+
+    def _ech_config(self) -> str:
+        """Empty unless the double is a server that takes ECH."""
+        profile = (self.double or self._files().factory).profile
+        return b64encode(profile.ech_config_list).decode() if profile.ech_keys else ""
 
     def _files(self) -> PeerFiles:
         if not self.files:

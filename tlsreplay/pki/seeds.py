@@ -34,6 +34,8 @@ _WEAK_Q = int(
     "91c8deb84eb5e7facbe722eedb7c44c94284cd21bd7ae3972eb5a35cb527da31",
     16,
 )
+_EXPORT_P = 0xC4B21AFC43A3DFA351602262B812B9C3D56422BF0E556305E7BBECF79B336A0B
+_EXPORT_Q = 0xE46668D2FF05A4762F33AA84BADE37D678F5BE42A4A2BF3D828A60EF8EAEEDAB
 _SEED_SIZES = {"Ed448": 57}
 
 
@@ -81,9 +83,9 @@ def _rsa_key(seeded: bool) -> Any:
     return _rsa_key_of(_P, _Q)
 
 
-def weak_rsa_key() -> Any:
-    """It has 1024 bits."""
-    return _rsa_key_of(_WEAK_P, _WEAK_Q)
+def weak_rsa_key(bits: int = 1024) -> Any:
+    """It has 1024 or 512 bits."""
+    return _rsa_key_of(_WEAK_P, _WEAK_Q) if bits == 1024 else _rsa_key_of(_EXPORT_P, _EXPORT_Q)
 
 
 def _rsa_key_of(p: int, q: int) -> Any:

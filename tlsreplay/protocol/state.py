@@ -62,6 +62,7 @@ class Traffic:
         self.last: dict[Side, m.Message] = {}  # of every kind but alerts
         self.warnings: dict[Side, m.Alert] = {}  # the latest, other than close_notify
         self.after_warning: dict[tuple[Side, str], m.Message] = {}  # by the alert's description
+        self.change_cipher_specs: Counter[Side] = Counter()
         self.early_bytes = 0
         self.early_records = 0  # opened or not
         self.ticket_values: set[bytes | int | None] = set()
@@ -86,6 +87,8 @@ class Traffic:
                 else:
                     self.owes_answer.discard(sender)
                     self.data_while_owing.pop(sender, None)
+            case m.ChangeCipherSpec():
+                self.change_cipher_specs[sender] += 1
             case m.NewSessionTicket():
                 self.ticket_values |= {message.ticket_nonce, message.ticket_age_add}
             case m.CertificateRequest():

@@ -42,6 +42,8 @@ class Faults(FaultInjector):
 
     def sending(self, out: Outgoing, sender: Rehearser) -> None:
         due = [fault for fault in self.all if fault in out.transforms]
+        for fault in due:
+            fault.prepare(out)
         if not due and not self._record:
             return
         variants: _Variants = {None: sender.preview(out)}

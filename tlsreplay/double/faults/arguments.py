@@ -5,10 +5,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tlsreplay.double.faults.computed import COMPUTED
+from tlsreplay.double.faults.fields import LENGTHS
+from tlsreplay.double.faults.signatures import FORMS
 from tlsreplay.endpoint.outgoing import Inserted
 from tlsreplay.endpoint.script import BrokenRecord
 from tlsreplay.errors import UsageError
 from tlsreplay.names import one_of
+from tlsreplay.pki import certificates
 from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
 from tlsreplay.wire import messages as m
 from tlsreplay.wire import paths, quic, registry
@@ -28,6 +31,7 @@ _OTHER_MESSAGES = (
 MESSAGES: dict[str, type[m.Message]] = {
     name: getattr(m, name) for name in (*HANDSHAKE_TYPES.codes, *_OTHER_MESSAGES)
 }
+KEYS = {(curve or kind).lower(): (kind, curve) for kind, curve in certificates.KINDS}
 _MOST_INSERTED = 100_000
 
 
@@ -108,14 +112,19 @@ def _fitting(value: Any, path: FieldPath) -> Any:
 PLAIN: dict[str, Callable[[str], Any]] = {
     "ALGORITHM": lambda text: number(text, 3, registry.CERTIFICATE_COMPRESSION, "an algorithm"),
     "BITS": lambda text: number(text, 0x7F, what="a mask of bits"),
+    "SIZE": lambda text: int(one_of(text, ["512", "1024"], "a size of key")),
     "BYTES": _size,
+    "CHANGE": lambda text: one_of(text, LENGTHS, "a wrong length"),
     "DESCRIPTION": _alert,
+    "FORM": lambda text: one_of(text, FORMS, "a form of signature"),
     "HEX": from_hex,
+    "KEY": lambda text: KEYS[one_of(text, KEYS, "a kind of key")],
     "KIND": lambda text: one_of(text, CERTIFICATE_FAULTS, "a certificate fault"),
     "LENGTH": lambda text: number(text, 0xFFFFFF, what="a length"),
     "NAME": paths.extension_type,
     "NEXT": lambda text: number(text, 0xFF, HANDSHAKE_TYPES, "a handshake message"),
     "PARAMETER": lambda text: number(text, quic.LARGEST_NUMBER, quic.PARAMETERS, "a parameter"),
+    "SECRET": lambda text: None if text == "certificate" else from_hex(text),
     "TYPE": _content_type,
     "VERSION": lambda text: number(text, 0xFFFF, registry.VERSIONS, "a version"),
     "WHAT": _insertion,

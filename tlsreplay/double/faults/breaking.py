@@ -33,7 +33,7 @@ def scenarios_of(spec: str, side: Side | None, options: dict[str, Any]) -> list[
 
 def _breaking(spec: str, side: Side | None, known: list[Scenario]) -> list[Scenario]:
     rule = rule_named(numbered(spec, "@")[0].removeprefix(PREFIX))
-    usable = (each for each in known if Mark.UNANSWERABLE not in each.marks)
+    usable = (each for each in known if not each.marks & {Mark.UNANSWERABLE, Mark.SEVERAL})
     return [each for each in usable if each.rule == rule and side in (None, each.side)]
 
 

@@ -95,6 +95,48 @@ class Shift(OfFragments):
         return [*others, Content(last[:6] + offset.to_bytes(3) + last[9:], reuses_number)]
 
 
+def _part(fragment: bytes, start: int, end: int, longer_by: int = 0) -> Content:
+    """Of a fragment's data. It can claim that its message is longer, and hold those bytes too."""
+    data = fragment[HEADER_BYTES:][start:end] + bytes(longer_by)
+    length, offset = (
+        int.from_bytes(fragment[1:4]) + longer_by,
+        int.from_bytes(fragment[6:9]) + start,
+    )
+    header = length.to_bytes(3) + fragment[4:6] + offset.to_bytes(3) + len(data).to_bytes(3)
+    return Content(fragment[:1] + header + data)
+
+
+class EmptyFragment(OfFragments):
+    syntax = "empty-fragment:MESSAGE"
+
+    def changed(self, fragments: list[Content]) -> list[Content]:
+        return [_part(fragments[0].data, 0, 0), *fragments]
+
+
+class Overlap(OfFragments):
+    """The last fragment becomes two, which both hold its middle third."""
+
+    syntax = "overlap:MESSAGE"
+    is_harmless = True
+
+    def changed(self, fragments: list[Content]) -> list[Content]:
+        *others, (last, _) = fragments
+        size = len(last) - HEADER_BYTES
+        return [*others, _part(last, 0, size - size // 3), _part(last, size // 3, size)]
+
+
+class OtherLength(OfFragments):
+    """Between the halves of the last fragment comes one that claims a longer message."""
+
+    syntax = "other-length:MESSAGE"
+
+    def changed(self, fragments: list[Content]) -> list[Content]:
+        *others, (last, _) = fragments
+        size = len(last) - HEADER_BYTES
+        longer = _part(last, size // 2, size, longer_by=256)
+        return [*others, _part(last, 0, size // 2), longer, _part(last, size // 2, size)]
+
+
 class ReuseNumber(Fault):
     """Its last record is followed by one with the same number and another last byte."""
 

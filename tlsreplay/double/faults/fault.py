@@ -80,6 +80,9 @@ class Fault(_Fields):
         """What it decides that no other fault may decide too, if anything."""
         return None
 
+    def prepare(self, out: Outgoing) -> None:
+        """Change what the connection goes on with. Unlike a stage, this is called just once."""
+
     def counts_as_applied(self, out: Outgoing) -> bool:
         """Whether to send this message is to apply the fault, even if no stage changes it."""
         return False

@@ -151,9 +151,44 @@ class Overrun(Fault):
     path: FieldPath
 
     def encoding(self, out: Outgoing, message: m.Message, data: bytes) -> bytes:
-        path, node = self.path, message.layout().find(str(self.path))
-        size = path.wire.prefix if isinstance(path.wire, Opaque | Vector) else 0
-        start = node.start + 4 if path.is_extension else node.start
-        if node.name != path.names[-1] or start + size > node.end:
-            return data
-        return data[:start] + b"\xff" * size + data[start + size :]
+        return _with_length(self.path, message, data, lambda old: -1)
+
+
+# Those of a body are for the length of a whole extension, and the others for that of its content.
+LENGTHS: dict[str, Callable[[int], int]] = {
+    "short": lambda old: old - 1,
+    "long": lambda old: old + 1,
+    "zero": lambda old: 0,
+    "short-body": lambda old: old - 1,
+    "long-body": lambda old: old + 1,
+}
+
+
+class WrongLength(Overrun):
+    """Change only the length before a field."""
+
+    syntax = "wrong-length:MESSAGE.PATH=CHANGE"
+    change: str
+
+    def encoding(self, out: Outgoing, message: m.Message, data: bytes) -> bytes:
+        of_body = self.change.endswith("-body")
+        return _with_length(self.path, message, data, LENGTHS[self.change], of_body)
+
+
+def _with_length(
+    path: FieldPath,
+    message: m.Message,
+    data: bytes,
+    change: Callable[[int], int],
+    of_body: bool = False,
+) -> bytes:
+    """A length below zero wraps around."""
+    node = message.layout().find(str(path))
+    size = path.wire.prefix if isinstance(path.wire, Opaque | Vector) else 0
+    start = node.start + 4 if path.is_extension else node.start
+    if of_body:
+        start, size = node.start + 2, 2 if path.is_extension else 0
+    if node.name != path.names[-1] or start + size > node.end:
+        return data
+    length: int = change(int.from_bytes(data[start : start + size])) % 256**size
+    return data[:start] + length.to_bytes(size) + data[start + size :]

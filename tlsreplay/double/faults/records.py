@@ -184,6 +184,20 @@ class Pad(Sealing):
         return plain._replace(padding=bytes([count - 1]) * count)
 
 
+class FillRecord(Framing):
+    """Pad its TLS 1.3 record to the largest size that is legal."""
+
+    syntax = "fill-record:MESSAGE"
+    unapplied = "no {} was sent in TLS 1.3 with room for padding"
+    transports, is_harmless = ONLY_TLS, True
+
+    def framing(self, out: Outgoing, message: Sealable) -> Sealable:
+        room = (message.limit or 0) - len(message.data)
+        if room <= 0 or not out.conversation.handshake.is_tls13:
+            return message
+        return Pad(room, spec=self.spec).framing(out, message)
+
+
 class BadPadding(Sealing):
     """Only the first byte is wrong, so the length and the MAC stay right."""
 

@@ -4,7 +4,17 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from tlsreplay.double.faults import arguments, content, datagrams, fields, quic, records, sequence
+from tlsreplay.double.faults import (
+    arguments,
+    content,
+    datagrams,
+    fields,
+    following,
+    quic,
+    records,
+    sequence,
+    signatures,
+)
 from tlsreplay.double.faults.fault import KINDS, Edit, Fault
 from tlsreplay.double.options import Hook, flag
 from tlsreplay.errors import UsageError
@@ -12,7 +22,7 @@ from tlsreplay.names import one_of
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import paths
 
-_DECLARED_IN = content, datagrams, fields, quic, records, sequence
+_DECLARED_IN = content, datagrams, fields, following, quic, records, sequence, signatures
 _OF_CONTENT = Edit | fields.Truncate | fields.Overrun
 _CORRUPTIBLE = ("ServerKeyExchange", "CertificateVerify", "Finished", "Certificate", "ClientHello")
 _PATTERNS = {

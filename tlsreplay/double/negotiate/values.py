@@ -35,6 +35,8 @@ class NewValues(Values, Source):
     def __init__(self, side: Side, seed: str | None, connection: int = 0) -> None:
         self.side, self.seed, self.connection = side, seed, connection
         self.identity: Identity | None = None  # the certificate that we last sent
+        self.temporary_key: Any = None  # an RSA key that a fault has sent
+        self.assumed_secret: Callable[[Agreement], bytes | None] | None = None  # by a fault
         self._uses: Counter[str] = Counter()
         self._shares: dict[bytes, Share] = {}
         self._premasters: dict[bytes, bytes] = {}
@@ -88,13 +90,23 @@ class NewValues(Values, Source):
         """What a peer that does not check `sent` derives, as far as that can be known.
 
         An X25519 or X448 point of small order gives zeros, and a DH value of 0 or 1 gives itself.
-        The value p - 1 gives 1 or itself, by the peer's exponent, so there we have to guess. For
-        any other value it is the secret of the share that `sent` replaces.
+        The value p - 1 gives 1 or itself, by the peer's exponent, so there we have to guess. So
+        we do for the points (x, 0) and (3, 4), which have order 2 and 3 on curves other than
+        NIST's. For any other value it is the secret of the share that `sent` replaces.
         """
         secret, value = share.agree(peer), int.from_bytes(sent)
         if len(sent) in (32, 56) and int.from_bytes(sent, "little") <= 1:
             return bytes(len(secret))
+        size = len(secret)
+        if (
+            sent[:1] == b"\4"
+            and len(sent) == 1 + 2 * size
+            and int.from_bytes(sent[-size:]) in (0, 4)
+        ):
+            return sent[1:-size]
         exchange = self.conversation.handshake.get(SERVER, m.ServerKeyExchange)
+        if exchange and exchange.dh and sent == exchange.dh.g:  # so our exponent is 1
+            return peer
         if exchange and exchange.dh and value == int.from_bytes(exchange.dh.p) - 1:
             return sent if secret[-1] % 2 else (1).to_bytes(len(secret))
         is_zero = value == 0 and exchange is not None and exchange.dh is not None
@@ -133,6 +145,8 @@ class NewValues(Values, Source):
         return protection.choose(plain, self._source("IV"))
 
     def shared_secret(self, agreement: Agreement) -> bytes | None:
+        if self.assumed_secret:
+            return self.assumed_secret(agreement)
         share = self._shares.get(agreement.public[self.side])
         return share and share.agree(agreement.public[peer_of(self.side)])
 
@@ -142,6 +156,8 @@ class NewValues(Values, Source):
     def premasters(self, transport: KeyTransport) -> Iterable[Candidate]:
         if premaster := self._premasters.get(transport.encrypted):
             return [Candidate(premaster, True)]
+        if (key := self.temporary_key) and len(transport.encrypted) * 8 == key.key_size:
+            return PrivateKeys([key]).premasters(transport._replace(key=None))
         found = PrivateKeys([self.identity.key] if self.identity else []).premasters(transport)
         # With another version the keys differ, and Finished fails (RFC 5246 §7.4.7.1).
         version = transport.client_version.to_bytes(2)

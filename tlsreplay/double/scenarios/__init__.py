@@ -5,7 +5,8 @@ The text files beside this module have one line for each, which may go on in ind
     SIDE VERSIONS RULE[/VARIANT] WORD...
 
 SIDE is the double's: C, S or CS. VERSIONS is such as 13,12. The RULE `legal` is for something odd
-that a peer has to accept. {A|B} gives a scenario for each of A and B. A WORD is:
+that a peer has to accept, and `survives` for what it may take or refuse, but must not hang or crash
+on. {A|B} gives a scenario for each of A and B. A WORD is:
 
     FAULT            what is under test
     +FAULT           a legal change that prepares for it, and that the control has too
@@ -21,7 +22,7 @@ A line `$NAME WORD...` defines words that later lines of any file can use as $NA
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
@@ -45,28 +46,31 @@ _MARKS = {mark.value: mark for mark in Mark}
 
 @cache
 def scenarios() -> list[Scenario]:
-    """Those for TLS."""
-    return [scenario for scenario in as_written() if not scenario.marks & {Mark.DTLS, Mark.QUIC}]
+    """Those for TLS, without the deep ones."""
+    return [each for each in as_written() if not each.marks & {Mark.DTLS, Mark.QUIC, Mark.DEEP}]
 
 
 @cache
 def as_written() -> list[Scenario]:
     paths = sorted(files(__name__).iterdir(), key=lambda path: path.name)
-    texts = (path.read_text("utf-8") for path in paths if path.name.endswith(".txt"))
-    return read_lines("\n".join(texts))
+    return read_lines(path.read_text("utf-8") for path in paths if path.name.endswith(".txt"))
 
 
-def read_lines(text: str) -> list[Scenario]:
-    return [each for line in _lines(text) for choice in _expanded(line) for each in _read(choice)]
+def read_lines(texts: Iterable[str]) -> list[Scenario]:
+    lines = _lines("\n".join([files(__name__).joinpath("0-words.txt").read_text("utf-8"), *texts]))
+    return [each for line in lines for choice in _expanded(line) for each in _read(choice)]
 
 
 def _lines(text: str) -> Iterator[str]:
-    definitions = {}
-    for line in re.sub(r"\n +", " ", text).splitlines():
-        if line.startswith("$"):
-            word, _, definitions[word] = line.partition(" ")
-        elif line and not line.startswith("#"):
-            yield re.sub(r"\$[a-z0-9-]+", lambda found: definitions[found[0]], line)
+    definitions: dict[str, str] = {}
+    for written in re.sub(r"\n +", " ", text).splitlines():
+        word, _, rest = written.partition(" ")
+        if word and not word.startswith("#"):
+            rest = re.sub(r"\$[a-z0-9-]+", lambda found: definitions[found[0]], rest)
+            if word.startswith("$"):
+                definitions[word] = rest
+            else:
+                yield f"{word} {rest}"
 
 
 def _expanded(line: str) -> Iterator[str]:
@@ -80,7 +84,8 @@ def _expanded(line: str) -> Iterator[str]:
 def _read(line: str) -> Iterator[Scenario]:
     sides, versions, title, *words = line.split()
     rule_id = title.partition("/")[0]
-    rule = None if rule_id == "legal" else RULES[rule_id]
+    rule = None if rule_id in ("legal", "survives") else RULES[rule_id]
+    words += (Mark.MAY, Mark.SEVERAL) if rule_id == "survives" else ()
     needs, lacks, alerts, later_alerts = (_listed(words, prefix) for prefix in _LISTS)
     specs = [w for w in words if not w.startswith(("-", "+", "peer:", *_LISTS)) and w not in _MARKS]
     peer_words = [word.removeprefix("peer:") for word in words if word.startswith("peer:")]

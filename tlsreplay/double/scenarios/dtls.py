@@ -4,7 +4,7 @@ DTLS has the handshake of TLS, so what is wrong in a message stays wrong. But a 
 invalid or misplaced record and go on (RFC 6347 §4.1.2.7), so most faults of records prove nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from tlsreplay.double.faults import content, fields, records, sequence
@@ -25,7 +25,12 @@ _ONLY_TLS_RULES = {"session-id-echo", "key-update-outstanding"}
 
 @cache
 def dtls_scenarios() -> list[Scenario]:
-    written = (each for each in as_written() if each.name.partition("/")[0] in _PREFIXES)
+    """Without the deep ones."""
+    return over_dtls(each for each in as_written() if Mark.DEEP not in each.marks)
+
+
+def over_dtls(scenarios: Iterable[Scenario]) -> list[Scenario]:
+    written = (each for each in scenarios if each.name.partition("/")[0] in _PREFIXES)
     return [_over_dtls(each) for each in written if Mark.DTLS in each.marks or _carries_over(each)]
 
 

@@ -34,7 +34,7 @@ def _carries_over(scenario: Scenario) -> bool:
     setups = scenario.setup, scenario.peer_setup
     faults = [*scenario.faults, *(fault for setup in setups for fault in setup.faults)]
     return not (
-        Mark.DTLS in scenario.marks
+        scenario.marks & {Mark.DTLS, Mark.DEEP}
         or any(part in scenario.name for part in _ONLY_TLS_NAMES)
         or any(map(_is_only_for_tls, faults))
         or any(_ONLY_TLS_OPTIONS & setup.options.keys() for setup in setups)

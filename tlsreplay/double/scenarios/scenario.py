@@ -26,6 +26,12 @@ class Mark(StrEnum):
     GUESSED_KEYS = "guessed-keys"
     # The hello breaks no rule, but to go on with what it offers would break this one.
     UNANSWERABLE = "unanswerable"
+    UNANSWERED = "unanswered"  # the peer may drop the heartbeat or abort, but must not answer it
+    MAY_ABORT = "may-abort"  # with `legal`: the peer may send an alert, but not fall silent
+    # It counts only if the server refuses our certificate in a full handshake with the same faults.
+    IF_FULL_REFUSED = "if-full-refused"
+    SEVERAL = "several"  # it breaks other rules too, so `break:RULE` does not use it
+    DEEP = "deep"  # only `check --deep` runs it
     NO_CHECK = "no-check"  # `check` leaves it out, because no reaction of a peer would be wrong
     DTLS = "dtls"  # it is for DTLS alone; dtls.py says which of the others are for DTLS too
     QUIC = "quic"  # the same for QUIC, and quic.py
@@ -82,7 +88,8 @@ class Scenario(NamedTuple):
     @property
     def in_check(self) -> bool:
         """A rule with no alert is one that a receiver lets pass, so there is nothing to check."""
-        return Mark.NO_CHECK not in self.marks and (self.rule is None or bool(self.rule.alerts))
+        has_answer = self.rule is None or self.rule.alerts or Mark.UNANSWERED in self.marks
+        return Mark.NO_CHECK not in self.marks and bool(has_answer)
 
     def allows(self, alert: str) -> bool:
         """Where the RFC does not demand a refusal, it names no alert either."""

@@ -9,6 +9,7 @@ from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.registry import ALERT_LEVELS, KEY_UPDATE_REQUESTS, TLS12, TLS13
 
+_FLOOD = 256
 _SEVEN_DAYS = 604_800
 _ALWAYS_FATAL = {10, 20, 22, 30, 40, 47, 48, 49, 50, 51, 70, 71, 80, 86, 110, 113, 114, 120}
 _RESERVED = ("decryption_failed", "no_certificate", "export_restriction")
@@ -56,6 +57,8 @@ def before_server_hello(h: Handshake, message: m.Message) -> Problems:
 def change_cipher_spec(h: Handshake, sender: Side, message: m.ChangeCipherSpec) -> Problems:
     if message.type != 1:
         yield broken("change-cipher-spec-value", "type", f"is {message.type}, not 1")
+    if h.traffic.change_cipher_specs[sender] == _FLOOD:
+        yield broken("change-cipher-spec-flood", None, f"follows {_FLOOD} others in one handshake")
 
 
 def after_first_server_message(h: Handshake, message: m.Message) -> Problems:
