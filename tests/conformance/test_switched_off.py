@@ -57,6 +57,7 @@ CASES = [
     for scenario in battery(side)
     if (scenario.must_abort or "must-if-required" in scenario.marks)
     and "unanswerable" not in scenario.marks  # the server has nothing to answer with
+    and "several" not in scenario.marks  # the other rules refuse it. test_defects.py has those
     and can_go_on(side, scenario)
 ]
 
