@@ -36,6 +36,9 @@ LOG_DUMPS = 200_000  # reads and writes
 LOG_CONNECTIONS = 10_000
 LOG_REPEATED_BYTES = 64 * 1024  # how far `*` and `<SPACES/NULS>` lines may fill a log
 
+# check
+PAGE_VIEWS = 300  # failures whose annotated view is in the page, the worst first
+
 # bisect
 BISECT_CONNECTIONS = 200
 BISECT_ANSWER_BYTES = 256 * 1024  # that are read of a server's first flight

@@ -1,4 +1,4 @@
-"""The results of `check` as JUnit XML. A known failure counts as skipped."""
+"""The results of `check` as JUnit XML. A failure that does not fail the run counts as skipped."""
 
 from tlsreplay.conformance.judge import Outcome
 from tlsreplay.conformance.report import CheckReport
@@ -16,5 +16,5 @@ def _case(report: CheckReport, outcome: Outcome) -> JunitCase:
         return JunitCase(name, "failure", verdict, message, list(report.explanation(outcome)))
     if verdict == "untested":
         return JunitCase(name, "error", verdict, message)
-    is_skipped = verdict == "skipped" or report.is_known_failure(outcome)
+    is_skipped = verdict == "skipped" or outcome.fails(report.strict)
     return JunitCase(name, "skipped" if is_skipped else None, verdict, message)

@@ -12,6 +12,7 @@ from tlsreplay.cli import liveoptions, playing, signals
 from tlsreplay.cli.options import warn
 from tlsreplay.double.options import OPTIONS
 from tlsreplay.errors import UsageError
+from tlsreplay.protocol.rules.catalogue import Severity
 from tlsreplay.report.terminal import safe
 from tlsreplay.sides import CLIENT, SIDES, Side
 
@@ -38,6 +39,12 @@ if TYPE_CHECKING:
 @click.option("--quic", is_flag=True, help="Check QUIC, over UDP.")
 @click.option("--list", "list_only", is_flag=True, help="Print the scenarios, and run none.")
 @click.option("--strict", is_flag=True, help="Fail on wrong-alert and tolerated too.")
+@click.option(
+    "--fail-on",
+    type=click.Choice([severity.value for severity in Severity]),
+    default=Severity.LOW.value,
+    help="The least severity that fails the run.  [default: low]",
+)
 @click.option("--baseline", metavar="FILE", help="Known failures, which do not fail the run.")
 @click.option("--update-baseline", is_flag=True, help="Write this run's failures to that file.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each scenario.")
@@ -48,6 +55,9 @@ if TYPE_CHECKING:
     "--seed",
     metavar="TEXT",
     help="Derive all randomness from this. --save then adds the CA and an index.",
+)
+@click.option(
+    "--files-out", metavar="FOLDER", help="Only write the {ca}, {cert} and {key} of --seed here."
 )
 @click.option("--jobs", type=click.IntRange(1, 256), metavar="N", help="Scenarios at a time.")
 @click.option(
@@ -78,12 +88,16 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
 
     from tlsreplay.conformance.baseline import Baseline
     from tlsreplay.conformance.report import CheckReport
+    from tlsreplay.conformance.rerun import write_files
     from tlsreplay.conformance.runner import battery
 
     if side is None:
         raise UsageError("say what to check: `check client` or `check server`")
     if given["dtls"] and given["quic"]:
         raise UsageError("--dtls and --quic are two transports; give only one of them")
+    if given["files_out"]:
+        write_files(side, given["files_out"], given["seed"])
+        return 0
     signals.interrupt_on_sigterm()
     for glob in given["only"]:
         if not battery(side, [glob], over=given):
@@ -101,9 +115,16 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
         outcomes = _run(peer, chosen, given["jobs"], bool(saved and saved.seed is not None))
     if given["update_baseline"]:
         baseline = Baseline.update(given["baseline"], outcomes, given["strict"])
-    address = words[0] if _is_address(side, words) else "HOST:PORT"
+    is_address = _is_address(side, words)
     report = CheckReport(
-        shlex.join(words), outcomes, peer.options, address, given["strict"], baseline
+        shlex.join(words),
+        outcomes,
+        peer.options,
+        words[0] if is_address else "HOST:PORT",
+        given["strict"],
+        baseline,
+        Severity(given["fail_on"]),
+        () if is_address else words,
     )
     _print(report, given)
     _write(report, given)
@@ -232,7 +253,7 @@ def _print(report: "CheckReport", given: dict[str, Any]) -> None:
 
 def _write(report: "CheckReport", given: dict[str, Any]) -> None:
     from tlsreplay.conformance.junit import junit
-    from tlsreplay.conformance.page import page
+    from tlsreplay.conformance.page.html import page
     from tlsreplay.formats.store import write_output
 
     if given["junit"]:

@@ -130,8 +130,16 @@ class Cert(Fault):
         return self.defect != "sha1"
 
     @property
-    def excludes(self) -> object:
+    def part(self) -> str:
         return CERTIFICATE_FAULTS[self.defect]
+
+    @property
+    def description(self) -> str:
+        return self.spec
+
+    @property
+    def excludes(self) -> object:
+        return self.part
 
     def counts_as_applied(self, out: Outgoing) -> bool:
         if self.defect in ("wrong-curve", "wrong-key-type") and out.conversation.handshake.is_tls13:

@@ -76,6 +76,11 @@ class Fault(_Fields):
         return True
 
     @property
+    def bypasses(self) -> str | None:
+        """What is lost if a peer goes along, where the fault gets round a proof or a secret."""
+        return None
+
+    @property
     def excludes(self) -> object:
         """What it decides that no other fault may decide too, if anything."""
         return None

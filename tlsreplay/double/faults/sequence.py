@@ -10,6 +10,14 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, DecodeError, prefixed
 from tlsreplay.wire.registry import ALERTS, HANDSHAKE, HANDSHAKE_TYPES
 
+# What is lost if a peer completes a handshake without each of these.
+_WITHOUT = {
+    "Certificate": "Anyone can be its peer, with no certificate at all.",
+    "CertificateVerify": "Anyone can pose as the holder of any certificate, without its key.",
+    "ServerKeyExchange": "The key exchange is not the negotiated one, so forward secrecy is lost.",
+    "Finished": "Nothing proves that the handshake has not been changed on the way.",
+}
+
 
 class Delivery(Fault):
     """Decides whether and when a message is sent."""
@@ -26,6 +34,10 @@ class Delivery(Fault):
 
 class Drop(Delivery):
     syntax, sets = "drop:MESSAGE", {"dropped": True}
+
+    @property
+    def bypasses(self) -> str | None:
+        return _WITHOUT.get(self.message or "")
 
 
 class Repeat(Delivery):

@@ -16,6 +16,7 @@ class Mark(StrEnum):
     MAY = "may"
     MUST_IF_REQUIRED = "must-if-required"  # of a server that takes no client without a certificate
     MAY_DECLINE = "may-decline"  # a server may also answer with a full handshake
+    HARMLESS = "harmless"  # to overlook this flaw loses nothing, though others of its rule do
     MAY_DROP = "may-drop"  # the peer may also drop what is wrong, and go on
     # A refusal is right until the peer sends data. Without this, it has to come before the end of
     # the peer's next flight, or for a wrong proof before its start.

@@ -32,17 +32,36 @@ _SCRIPTS = (
 
 
 def page(analysis: Analysis) -> str:
-    style = _asset("page.css")
-    script = "\n".join(_asset(f"script/{name}.js") for name in _SCRIPTS)
-    data = json.dumps(page_data(analysis), separators=(",", ":"))
+    title = safe(analysis.report.path or "transcript")
+    return filled(title, ladder(analysis.report), embedded(page_data(analysis)))
+
+
+def filled(title: str, without_script: str, data: str) -> str:
+    """`without_script` is shown where scripts are off, and `data` is what `embedded` returns."""
     return Template(_asset("page.html")).substitute(
-        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}",
-        title=escape(safe(analysis.report.path or "transcript")),
-        style=style,
-        script=script,
-        ladder=escape(ladder(analysis.report)),
-        data=data.replace("<", "\\u003c"),  # only `<` can end a script element
+        policy=policy(),
+        title=escape(title),
+        style=_asset("page.css"),
+        script=_script(),
+        ladder=escape(without_script),
+        data=data,
     )
+
+
+def embedded(value: object) -> str:
+    """As JSON for a script element, which only a `<` could end."""
+    return json.dumps(value, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def policy(style: str = "", script: str = "") -> str:
+    """A page that opens this one passes its policy on, and so adds its own style and script."""
+    styles = " ".join(map(_hash, filter(None, (_asset("page.css"), style))))
+    scripts = " ".join(map(_hash, filter(None, (_script(), script))))
+    return f"default-src 'none'; style-src {styles}; script-src {scripts}"
+
+
+def _script() -> str:
+    return "\n".join(_asset(f"script/{name}.js") for name in _SCRIPTS)
 
 
 def _asset(name: str) -> str:

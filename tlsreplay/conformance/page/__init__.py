@@ -1,0 +1,1 @@
+"""The results of `check` as one HTML page."""

@@ -1,0 +1,108 @@
+"""The commands that play one scenario again: the double's half, and the peer's."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tlsreplay.conformance.judge import DECLINED, Outcome
+from tlsreplay.conformance.peer import files_for
+from tlsreplay.double.demands import demand_of
+from tlsreplay.double.options import flag
+from tlsreplay.double.reaction import read
+from tlsreplay.errors import UsageError
+from tlsreplay.formats.store import write_atomically
+from tlsreplay.live.placeholders import Placeholders, holds
+from tlsreplay.sides import SERVER, Side, peer_of
+
+SEED = "check"  # with a seed the CA stays the same, so that the peer can be given it beforehand
+_PORT = 4433
+
+
+class _Files:
+    """Stands in for PeerFiles, with the names that `check --files-out` writes."""
+
+    def __init__(self, folder: str) -> None:
+        self.ca = lambda: f"{folder}ca.pem"
+        self.certificate = lambda: f"{folder}cert.pem"
+        self.key = lambda: f"{folder}key.pem"
+
+
+def write_files(side: Side, folder: str, seed: str | None) -> None:
+    """For a peer that is to meet `serve` or `connect` with the same seed."""
+    if seed is None:
+        raise UsageError("--files-out needs --seed: without one, each run has another CA")
+    with files_for(side, seed) as files:
+        made = map(Path, (files.ca(), files.certificate(), files.key()))
+        contents = {Path(folder, path.name): path.read_bytes() for path in made}
+    for path, content in contents.items():
+        if path.exists() and path.read_bytes() != content:
+            raise UsageError(f"{path}: not replaced, since it holds something else")
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for path, content in contents.items():
+        write_atomically(str(path), [content], private=path.name == "key.pem")
+
+
+def double_command(outcome: Outcome, options: dict[str, Any], address: str) -> str:
+    """It exits 0 once the peer does as it should. `options` are those that every double had."""
+    options = outcome.scenario.setup.options | options
+    if outcome.scenario.side == SERVER:
+        return _double(outcome, options, "--ca-out", "ca.pem")
+    if options.get("client_auth") and not options.get("cert") and "seed" not in options:
+        return _double(outcome, {"seed": SEED} | options, address, "--ca-out", "ca.pem")
+    return _double(outcome, options, address)
+
+
+def both_halves(
+    outcome: Outcome, options: dict[str, Any], command: Sequence[str], address: str
+) -> list[str]:
+    """In the order in which to start them. `command` is the peer's, if we started that."""
+    scenario = outcome.scenario
+    if not command:
+        return [double_command(outcome, options, address)]
+    options, serves = scenario.setup.options | options, scenario.side == SERVER
+    uses_files = holds(command, "cert") or holds(command, "key") or holds(command, "ca")
+    # `serve` writes the CA itself, but any other file has to be there before the double starts.
+    needs_step = uses_files and (not serves or holds(command, "cert") or holds(command, "key"))
+    steps, folder = [], f"{peer_of(scenario.side)}-files"
+    if needs_step or holds(command, "fingerprint"):
+        options = {"seed": SEED} | options
+    if needs_step:
+        words = "check", peer_of(scenario.side), "--seed", options["seed"], "--files-out", folder
+        steps.append(shlex.join(["tlsreplay", *words]))
+    files: Any = _Files(f"{folder}/" if needs_step else "")
+    values = Placeholders(_PORT, files, session="session", connections=scenario.connections)
+    theirs = shlex.join(values.fill([w.replace("{fingerprint}", "FINGERPRINT") for w in command]))
+    if not serves:
+        return [*steps, theirs, _double(outcome, options, f"127.0.0.1:{_PORT}")]
+    ca_out = () if needs_step else ("--ca-out", "ca.pem")
+    runs = 1 if holds(command, "connections") else scenario.connections
+    return [*steps, _double(outcome, options, "--listen", str(_PORT), *ca_out), *[theirs] * runs]
+
+
+def _double(outcome: Outcome, options: dict[str, Any], *first: str) -> str:
+    scenario = outcome.scenario
+    once = ["--once"] if scenario.connections == 1 else []
+    words = ["serve", *once, *first] if scenario.side == SERVER else ["connect", *first]
+    for name, value in options.items():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            words += [flag(name)] if item is True else [flag(name), item]
+    for spec in map(str, scenario.setup.faults + scenario.faults):
+        words += "--fault", spec
+    return shlex.join(["tlsreplay", *words, *_expectation(outcome)])
+
+
+def _expectation(outcome: Outcome) -> list[str]:
+    scenario, attempt = outcome.scenario, outcome.attempt
+    if outcome.verdict == "violated":  # what matters is what the peer sends, not how it reacts
+        return ["--strict"]
+    if scenario.rule is None or outcome.detail == DECLINED:
+        return ["--expect", "accepted"]
+    # `serve` cannot see a client's exit status, so a silent close tells it nothing.
+    went_on_silently = (
+        outcome.verdict in ("accepted", "tolerated")
+        and attempt.result
+        and read(attempt.timeline, demand_of(scenario)).reaction != "accepted"
+    )
+    needs_alert = scenario.alerts and (went_on_silently or outcome.verdict == "wrong-alert")
+    return ["--expect", f"refused:{scenario.alerts[0]}" if needs_alert else "refused"]
