@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 import tlsreplay
 from tests.support import call, sampled
+from tests.support.peers import dtls
 from tests.support.peers.common import Process
 
 pytestmark = pytest.mark.skipif(not find_spec("aiortc"), reason="needs aiortc")
@@ -71,3 +73,41 @@ def test_check_tells_whether_it_compares_the_fingerprint(side, flags):
         "certificate-dates-expired": "skipped",
         "signature-ecdsa": "pass",
     }
+
+
+@pytest.mark.thorough
+def test_a_client_that_drops_a_bad_record_and_waits_on_has_not_hung():
+    words = "--dtls", "1.2", "--srtp", "SRTP_AES128_CM_SHA1_80", "--only", "*/finished/record-mac"
+    client = *AIORTC, "client", "{port}", "{fingerprint}"
+    assert "1 pass" in call("check", "client", *words, "--timeout", "4", "--", *client).stdout
+
+
+def test_openssl_exports_the_same_keys_in_dtls_1_3():
+    dtls.dtls13_program()  # which skips the test where pyOpenSSL has no DTLS 1.3
+    from OpenSSL import SSL
+
+    context = SSL.Context(SSL.DTLS_METHOD)
+    context.set_tlsext_use_srtp(b"SRTP_AEAD_AES_128_GCM")
+    client = SSL.Connection(context)
+    client.set_connect_state()
+    with tlsreplay.Server(dtls="1.3", srtp="SRTP_AEAD_AES_128_GCM", mtu=9000) as server:
+        connection = server.in_memory()
+        for _ in range(2):
+            with suppress(SSL.WantReadError):
+                client.do_handshake()
+            client.bio_write(connection.exchange(client.bio_read(65536)))
+        theirs = client.export_keying_material(b"EXTRACTOR-dtls_srtp", 56)
+        assert server.wait().srtp_keying_material == theirs
+
+
+def test_stun_and_srtp_on_the_same_port_do_not_disturb_even_a_strict_double():
+    options = {"dtls": "1.2", "srtp": "SRTP_AEAD_AES_128_GCM", "strict": True}
+    with tlsreplay.Client(**options) as one, tlsreplay.Server(**options) as other:
+        client, server = one.in_memory(), other.in_memory()
+        data = server.exchange(client.exchange())
+        for foreign in b"\0\1\0\0\x21\x12\xa4\x42" + bytes(12), b"\x80" + bytes(40):
+            assert not server.exchange(foreign)
+        while data:
+            data = server.exchange(client.exchange(data))
+        result = other.wait()
+    assert (result.problem, result.report.status) == (None, "verified")

@@ -89,7 +89,10 @@ class CommandClient(_Client):
                 )
             client.end_input()
             hang = None
-            if attempt.result and attempt.timeline.has(*_ENDINGS):
+            is_silent = attempt.result and attempt.timeline.has(
+                Kind.SILENCE
+            )  # so it may be waiting
+            if attempt.result and attempt.timeline.has(*_ENDINGS) and not is_silent:
                 client.wait(self.timeout if self._exits else _POLL_SECONDS, self.stop)
                 if not client.has_exited() and not factory.faults:
                     self._exits = False

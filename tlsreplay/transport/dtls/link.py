@@ -7,7 +7,7 @@ from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
 from tlsreplay.protocol.transcript_hash import Hashed
 from tlsreplay.sides import CLIENT, Side, peer_of
-from tlsreplay.transport.dtls import epochs
+from tlsreplay.transport.dtls import epochs, rules
 from tlsreplay.transport.dtls.epochs import Epochs
 from tlsreplay.transport.dtls.receiver import Receiver
 from tlsreplay.transport.dtls.records import Number
@@ -52,6 +52,8 @@ class DtlsLink(Link):
 
     def receive(self, data: bytes, now: float) -> Iterator[Event]:
         start, self._received_bytes = self._received_bytes, self._received_bytes + len(data)
+        if data and rules.other_protocol(self.conversation.first, data):
+            return
         receiver = self._receiver
         for event in chain(receiver.advance(), receiver.read(data, start), receiver.advance()):
             message = event.message

@@ -1,6 +1,5 @@
 """Reading a recording of DTLS: both sides, and what only the whole of it can show."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -29,8 +28,6 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import Context, DecodeError, prefixed
 from tlsreplay.wire.registry import APPLICATION_DATA, HANDSHAKE
 
-_STUN = re.compile(rb"(?s)[\0-\3]...\x21\x12\xa4\x42")
-_SRTP = range(128, 192)  # its first byte (RFC 7983 §7)
 _FIRST_FLOWS = 128  # in which to look for cookies
 
 
@@ -61,7 +58,7 @@ class DtlsReader(DatagramReader):
         sender, data, start = datagram
         if self._is_over_limit:
             return
-        if protocol := self._other_protocol(data):
+        if protocol := rules.other_protocol(self.conversation.first, data):
             event = _whole(
                 datagram, f"{protocol} datagram", note("is not DTLS, and is not checked")
             )
@@ -79,13 +76,6 @@ class DtlsReader(DatagramReader):
             self.conversation.report_gap(sender)
             last = Datagram(sender, data[-1:], start + len(data) - 1)
             yield _whole(last, "datagram", unchecked(str(reason)))._replace(unread=Unread.RECORD)
-
-    def _other_protocol(self, data: bytes) -> str | None:
-        """WebRTC sends these between the same two ports (RFC 7983 §7)."""
-        if _STUN.match(data):
-            return "STUN"
-        is_srtp = data[0] in _SRTP and self.conversation.first.server_extensions.has("use_srtp")
-        return "SRTP" if is_srtp else None
 
     def _advance(self) -> Iterator[Event]:
         """One side's message may be what the other's was waiting for."""

@@ -3,6 +3,8 @@
 A rule for a message sees the handshake as it stood before that message.
 """
 
+import re
+
 from tlsreplay.crypto.suites import suite_of
 from tlsreplay.protocol.keys.secrets import Epoch
 from tlsreplay.protocol.problems import Problem, Problems, broken, note, unchecked
@@ -23,6 +25,16 @@ from tlsreplay.wire.registry import (
     VERSIONS,
     DtlsVersion,
 )
+
+_STUN = re.compile(rb"(?s)[\0-\3]...\x21\x12\xa4\x42")
+_SRTP = range(128, 192)  # its first byte
+
+
+def other_protocol(h: Handshake, datagram: bytes) -> str | None:
+    """WebRTC sends these between the same two ports (RFC 7983 §7)."""
+    if _STUN.match(datagram):
+        return "STUN"
+    return "SRTP" if datagram[0] in _SRTP and h.server_extensions.has("use_srtp") else None
 
 
 def connection_id(h: Handshake, sender: Side) -> bytes:
