@@ -2,9 +2,9 @@
 
     python scripts/mutation_sweep.py transcripts/tls13-aes128-gcm.txt --mask 01 --mask ff
 
-Three things must hold. Nothing raises. No flip leaves the result both verified and completed,
+Four things must hold. Nothing raises. No flip leaves the result both verified and completed,
 unless TLS itself does not authenticate that byte, or it is in a datagram and gets a note. An error
-in an encrypted record points inside that record.
+in an encrypted record points inside that record. No flip is taken for a programmer's mistake.
 """
 
 import argparse
@@ -92,6 +92,8 @@ def sweep(
             report = analyse(mutant, keyring).report
         except Exception as error:
             return "raised", repr(error)
+        if mistake := next((found for found in report.findings if found.cause), None):
+            return "diagnosed", mistake.message
         record = records[sender, at]
         if passes(report) and report.transport != "tls" and _notes(report) - _notes(original):
             return "noted", ""

@@ -21,6 +21,14 @@ KEYLOG_CANDIDATES = 10_000  # secrets with one label and one client random
 HOST_NAMES = 10_000  # server names, each with its own certificate, in one `serve --hosts`
 OUTPUT_BYTES = 256 * 1024  # kept of what a peer's command prints: half its start, half its end
 KEYLOG_WARNINGS = 10  # about the bad lines of one key log
+PAGE_TRACED_MESSAGES = 2_000  # the first ones, beside which the page shows the key schedule
+SEEDED_CONNECTIONS = 4  # a double's first ones, whose key shares `edit --seed` finds again
+
+# The search for the cause of a wrong MAC, Finished, binder or signature
+CAUSE_CANDIDATES = 3  # for the secret
+CAUSE_TRIALS = 3_000
+CAUSE_MESSAGES = 40  # in one handshake hash
+CAUSE_BYTES = 128 * 1024  # of those messages
 
 # QUIC
 QUIC_FRAMES = 1_000_000  # frames and ACK ranges, together, in one conversation

@@ -138,7 +138,9 @@ def test_the_built_in_client_records_ssl(out, tmp_path, server_context, version)
         assert seen.result(DEADLINE).data == b"hello\n"
     report = report_of(out)
     assert (result.returncode, report.status, report.version) == (0, "verified", version)
-    assert set(tlsreplay.load(out).keylog) == set(load_keylog(tmp_path / "theirs.log").entries)
+    *standard, shared = tlsreplay.load(out).keylog
+    assert set(standard) == set(load_keylog(tmp_path / "theirs.log").entries)
+    assert shared.label == "SHARED_SECRET"
 
 
 @both_versions

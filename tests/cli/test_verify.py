@@ -128,6 +128,7 @@ def test_json_of_verify():
     assert finding.pop("line") in FORGED.lines("server Finished")
     assert finding.pop("message").startswith("Finished.verify_data: is ")
     assert finding.pop("source") == "RFC 8446 §4.4.4"
+    assert finding.pop("cause") is None
     assert finding == {"level": "error", "flow": 2, "sender": "server", "rule": "finished"}
     assert aborted["alert"] == {"sender": "client", "description": "illegal_parameter"}
     assert list(cut) == list(good)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from tlsreplay.analysis import agreement, dialects, ech
+from tlsreplay.analysis import agreement, causes, dialects, ech
 from tlsreplay.analysis.policy import Policy
 from tlsreplay.analysis.reading import Entry
 from tlsreplay.analysis.refusals import Refusals
@@ -55,6 +55,8 @@ class Finding(NamedTuple):
     rule: str | None = None  # the id of the rule that is broken
     site: Site | None = None
     source: str | None = None  # where that rule stands for this version, such as `RFC 5246 §7.4.9`
+    cause: str | None = None  # the id of the mistake that gives exactly the wrong bytes
+    diagnosis: str | None = None  # the end of `message`, which names that or else what differs
 
 
 def finding(entry: Entry, problem: Problem) -> Finding:
@@ -64,7 +66,11 @@ def finding(entry: Entry, problem: Problem) -> Finding:
     rule = problem.rule.id if problem.rule else None
     site = Site(entry.event.stream_offset(0), problem.field, problem.expected)
     text = f"{subject}: {problem.text}"
-    return Finding(level, line, flow, text, entry.sender, offset, rule, site)
+    found = Finding(level, line, flow, text, entry.sender, offset, rule, site)
+    if not problem.diagnosis:
+        return found
+    cause, diagnosis = problem.diagnosis
+    return found._replace(message=f"{text}; {diagnosis}", cause=cause, diagnosis=diagnosis)
 
 
 def fatal_alert(entries: list[Entry]) -> tuple[Side, m.Alert] | None:
@@ -94,6 +100,7 @@ def findings(
             key = entry if is_dropped else (entry.sender, problem.rule.id)
         if key not in seen:
             seen.add(key)
+            problem = causes.explained_in_file(conversation, problem, entry, entries)
             source = problem.rule and problem.rule.citation(h.version_at_hand, h.transport.name)
             found.append(finding(entry, problem)._replace(source=source))
         if problem.is_violation:
@@ -127,7 +134,7 @@ def _judged(
             continue
         if problem.cause is Cause.SKIPPED_EARLY_DATA and conversation.first.early_data_accepted:
             problem = conversation.keys.secrets[0, "CLIENT_EARLY_TRAFFIC_SECRET"].missing
-        elif problem.cause is Cause.GIVEN_PSK and not _is_psk_proven(conversation):
+        elif problem.cause is Cause.GIVEN_PSK and not _is_psk_proven(conversation, problem):
             problem = unchecked(f"{problem.text}, and nothing shows which is wrong", problem.field)
         elif problem.kind == "illegal" and not isinstance(entry.message, m.Prelude):
             problem = refusals.excuse(index, problem)
@@ -141,6 +148,7 @@ def _judged(
         yield entry, _unfinished(entry, entries) if is_stream else entry.event.problems[0]
     if entries:
         yield from agreement.problems(conversation, entries)
+        yield from ((entries[-1], found) for found in causes.key_log_mistakes(conversation))
     if entries and not blind:
         yield from ((entries[-1], problem) for problem in _ending(conversation, entries))
 
@@ -178,8 +186,11 @@ def _in_place(entries: list[Entry], found: list[tuple[int, Problem]]) -> list[tu
     return sorted(kept, key=lambda item: item[0])
 
 
-def _is_psk_proven(conversation: Conversation) -> bool:
-    return conversation.first.resumed and conversation.schedule.is_derivation_proven
+def _is_psk_proven(conversation: Conversation, problem: Problem) -> bool:
+    """By a record, or by a mistake that gives the wrong binder from it."""
+    if conversation.first.resumed and conversation.schedule.is_derivation_proven:
+        return True
+    return bool(causes.explained(conversation, problem).diagnosis)
 
 
 def _unfinished(entry: Entry, entries: list[Entry]) -> Problem:

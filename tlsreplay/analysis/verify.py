@@ -68,7 +68,7 @@ class Analysis(NamedTuple):
     @property
     def keylog(self) -> list[KeyLogEntry]:
         """This connection's secrets, recovered ones too, but none that its records contradict."""
-        return self.conversation.keylog(contradicted=False)
+        return self.conversation.standard_keylog(contradicted=False)
 
     def require_transport(self, names: Container[str], action: str) -> None:
         """Raises UsageError unless its transport is one of these."""
@@ -168,7 +168,9 @@ def _about_keylog(
     hello = conversation.first.get(CLIENT, m.ClientHello)
     if not (hello and transcript.keylog and any(found.level == "unchecked" for found in findings)):
         return []
-    if conversation.keylog() or any(e.client_random == hello.random for e in transcript.keylog):
+    if conversation.standard_keylog() or any(
+        e.client_random == hello.random for e in transcript.keylog
+    ):
         return []
     text = f"the key log beside the file has no line for the client random {hello.random.hex()}"
     return [Finding("note", None, None, text)]

@@ -91,7 +91,10 @@ def reading_options(command: Command) -> Command:
     return with_options(
         wrapper,
         many(
-            "--key", "keys", metavar="PATH", help="Private keys: PEM, DER, a folder or Go source."
+            "--key",
+            "keys",
+            metavar="PATH",
+            help="Private keys: PEM, DER, hex, a folder or Go source.",
         ),
         many("--keylog", "keylogs", metavar="FILE", help="An NSS key log."),
         many(

@@ -3,6 +3,7 @@
 Many programs append to one log, so a bad line is skipped with a warning and costs no other line.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +14,11 @@ from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.text import StrPath, checked_line, normalised, read_input
 
 SESSION_ID = "RSA Session-ID"  # the label of `RSA Session-ID:ID Master-Key:SECRET`
+# What a key exchange gave, which no standard line holds. It is written as a comment, so that other
+# programs pass it over.
+SHARED_SECRET = "SHARED_SECRET"
 
+_SHARED = re.compile(rb"\s*# ?SHARED_SECRET ([0-9a-f]{64}) ((?:[0-9a-f]{2}){1,1024})\s*")
 _SECRET_SIZES = (32, 48)  # those of the hashes of TLS 1.3
 _MASTER_BYTES = 48
 _USED_LABEL = (
@@ -34,8 +39,16 @@ class KeyLogEntry(NamedTuple):
     label: str
     # On an `RSA` line, the first 8 bytes of the encrypted premaster secret.
     # On an `RSA Session-ID` line, the session id.
+    # On a `SHARED_SECRET` line, the `exchange_id`.
     client_random: bytes
     secret: bytes
+
+
+# The mark of a file whose secrets are not those that its handshake gives. It is a comment too.
+NOT_DERIVED = KeyLogEntry("NOT_DERIVED", b"", b"")
+_NOT_DERIVED_LINE = (
+    "# NOT_DERIVED: edited without its private keys, so no library can follow its bytes\n"
+)
 
 
 class KeyLogFile(NamedTuple):
@@ -46,6 +59,11 @@ class KeyLogFile(NamedTuple):
     @property
     def warnings(self) -> list[str]:
         return [f"{error}; the rest of the key log is used" for error in self.damaged]
+
+
+def exchange_id(*public_values: bytes) -> bytes:
+    """Of both key shares, the client's first, or of an encrypted premaster secret."""
+    return hashlib.sha256(b"".join(public_values)).digest()
 
 
 def load_keylog(path: StrPath) -> KeyLogFile:
@@ -74,6 +92,13 @@ def scan_keylog(data: bytes, path: str | None = None) -> KeyLogFile:
         try:
             if len(raw) <= limits.LINE_BYTES and (usual := as_written(raw)):
                 entries.append(_entry(usual[0].decode().split()))
+                continue
+            if shared := _SHARED.fullmatch(raw):
+                values = (bytes.fromhex(value.decode()) for value in shared.groups())
+                entries.append(KeyLogEntry(SHARED_SECRET, *values))
+                continue
+            if raw.lstrip(b"# ").startswith(b"NOT_DERIVED:"):
+                entries.append(NOT_DERIVED)
                 continue
             line, known = checked_line(raw, path, number).partition("#")[0], len(entries)
             entries += _entries_in(line)
@@ -149,10 +174,13 @@ def _unpadded(label: str, secret: bytes, sizes: Sequence[int]) -> bytes:
 
 
 def format_keylog(entries: Iterable[KeyLogEntry]) -> str:
+    forms = {
+        SESSION_ID: "{}:{} Master-Key:{}\n",
+        SHARED_SECRET: "# {} {} {}\n",
+        NOT_DERIVED.label: _NOT_DERIVED_LINE,
+    }
     return "".join(
-        f"{label}:{identifier.hex()} Master-Key:{secret.hex()}\n"
-        if label == SESSION_ID
-        else f"{label} {identifier.hex()} {secret.hex()}\n"
+        forms.get(label, "{} {} {}\n").format(label, identifier.hex(), secret.hex())
         for label, identifier, secret in dict.fromkeys(entries)
     )
 

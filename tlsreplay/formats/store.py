@@ -131,7 +131,7 @@ def _keylog_beside(path: StrPath) -> KeyLogFile:
 def _speaks_of(keylog: Iterable[KeyLogEntry], transcript: Transcript) -> bool:
     """A peer may have written its own key log there, and then that is the only copy."""
     opening = b"".join(transcript.stream(side)[: limits.PRELUDE_BYTES] for side in SIDES)
-    return any(entry.client_random in opening for entry in keylog)
+    return any(entry.client_random and entry.client_random in opening for entry in keylog)
 
 
 def _is_stream(path: StrPath) -> bool:

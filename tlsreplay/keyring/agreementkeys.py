@@ -1,40 +1,48 @@
-"""Private DH and ECDH keys, such as that of a certificate in a static key exchange."""
+"""Private keys of a key agreement: ephemeral ones, and a certificate's in a static exchange."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
-from tlsreplay.crypto.groups import FiniteField, Part, Weierstrass
+from tlsreplay.crypto.groups import Part
 from tlsreplay.keyring.keyring import Agreement, Source
-from tlsreplay.sides import SIDES, peer_of
+from tlsreplay.sides import SIDES, Side, peer_of
+
+
+def private_value(key: Any) -> bytes | None:
+    """The scalar, exponent or seed of a key that can agree on a secret."""
+    if not (hasattr(key, "exchange") or hasattr(key, "decapsulate")):
+        return None
+    if hasattr(key, "private_bytes_raw"):
+        return bytes(key.private_bytes_raw())
+    numbers = key.private_numbers()
+    value: int = numbers.x if hasattr(numbers, "x") else numbers.private_value
+    return value.to_bytes((value.bit_length() + 7) // 8)
 
 
 class AgreementKeys(Source):
-    """Either side's key will do. Keys of other kinds are passed over."""
+    """Either side's will do, except for ML-KEM. A hybrid group needs one for each of its parts."""
 
-    def __init__(self, keys: Iterable[Any]) -> None:
-        self.numbers = [
-            key.private_numbers()
-            for key in keys
-            if hasattr(key, "exchange") and hasattr(key, "private_numbers")
-        ]
+    def __init__(self, values: Iterable[bytes]) -> None:
+        self.values = list(values)
 
     def shared_secret(self, agreement: Agreement) -> bytes | None:
-        part = agreement.group.parts[0]
-        if len(agreement.group.parts) > 1:
-            return None
-        for private in self._private_values(part):
-            share = part.share(private.to_bytes((private.bit_length() + 7) // 8), None)
-            for side in SIDES:
-                if int.from_bytes(share.public) == int.from_bytes(agreement.public[side]):
-                    return share.agree(agreement.public[peer_of(side)])
-        return None
+        group, secrets = agreement.group, []
+        pieces = {
+            side: group.split(agreement.public[side], side != agreement.first) for side in SIDES
+        }
+        for index, part in enumerate(group.parts):
+            public = {side: pieces[side][index] for side in SIDES}
+            if not (secret := self._agree(part, public, agreement.first)):
+                return None
+            secrets.append(secret)
+        return b"".join(secrets)
 
-    def _private_values(self, part: Part) -> Iterator[int]:
-        """Those of the keys that are in a group."""
-        for numbers in self.numbers:
-            public = numbers.public_numbers
-            if hasattr(public, "curve"):
-                if isinstance(part, Weierstrass) and type(public.curve).__name__ == part.name:
-                    yield numbers.private_value
-            elif isinstance(part, FiniteField) and public.parameter_numbers.p == part.p:
-                yield numbers.x
+    def _agree(self, part: Part, public: dict[Side, bytes], first: Side) -> bytes | None:
+        for value in self.values:
+            with suppress(ValueError):  # it is a key of another size
+                share = part.share(value, None)
+                for side in (first,) if part.is_kem else SIDES:
+                    if int.from_bytes(share.public) == int.from_bytes(public[side]):
+                        return share.agree(public[peer_of(side)])
+        return None

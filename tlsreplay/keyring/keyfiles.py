@@ -4,6 +4,7 @@ import base64
 import os
 import re
 import warnings
+from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +15,7 @@ from tlsreplay import limits
 from tlsreplay.crypto import rawrsa
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.text import StrPath, read_file
-from tlsreplay.keyring.agreementkeys import AgreementKeys
+from tlsreplay.keyring.agreementkeys import AgreementKeys, private_value
 from tlsreplay.keyring.echkeys import EchKeys, ech_keys_in
 from tlsreplay.keyring.keyring import Keyring
 from tlsreplay.keyring.sources import PrivateKeys
@@ -22,6 +23,8 @@ from tlsreplay.keyring.sources import PrivateKeys
 # Go labels its PEM blocks TESTING KEY, to keep them from secret scanners.
 _PEM = re.compile(rb"-----BEGIN [A-Z ]*(?:PRIVATE|TESTING) KEY-----([\w\s+/=]*)-----END")
 _GO_HEX = re.compile(rb'fromHex\(\s*"((?:[0-9a-fA-F]{2})+)"')
+# A key share's private value as a program prints it, with or without spaces and colons.
+_HEX_KEY = re.compile(rb"(?:0x)?((?:[0-9a-fA-F]{2}){20,1024})")
 # Up to Go 1.12.
 _GO_NUMBERS = re.compile(
     rb'N:\s*bigFromString\("(\d{1,4000})"\),\s*E:\s*(\d{1,9}),[\s},]*'
@@ -34,12 +37,31 @@ def read_private_keys(path: StrPath) -> list[Any]:
     return private_keys_in(_contents(path), path)
 
 
+def read_any_keys(path: StrPath) -> list[Any]:
+    """The same, but there may be none, as in a file of hex."""
+    return [key for content in _contents(path) for key in _keys_in(content)]
+
+
 def read_keys(path: StrPath) -> Keyring:
     """The same as sources of secrets, with the ECH keys among them."""
     contents = _contents(path)
-    keys = private_keys_in(contents, path)
+    values = [value for content in contents for value in _hex_keys_in(content)]
+    keys = (
+        [key for c in contents for key in _keys_in(c)]
+        if values
+        else private_keys_in(contents, path)
+    )
+    values += filter(None, map(private_value, keys))
     ech_keys = EchKeys(ech_keys_in(contents, keys, path))
-    return Keyring(PrivateKeys(keys), AgreementKeys(keys), ech_keys)
+    return Keyring(PrivateKeys(keys), AgreementKeys(values), ech_keys)
+
+
+def _hex_keys_in(content: bytes) -> list[bytes]:
+    """A file of nothing but hex holds a key on each line, or one that runs over its lines."""
+    lines = re.sub(rb"[ \t:]", b"", content.removeprefix(BOM_UTF8)).split()
+    each = [_HEX_KEY.fullmatch(line) for line in lines]
+    found = [*(each if all(each) else ()), _HEX_KEY.fullmatch(b"".join(lines))]
+    return list(dict.fromkeys(bytes.fromhex(match[1].decode()) for match in found if match))
 
 
 def _contents(path: StrPath) -> list[bytes]:
@@ -56,7 +78,7 @@ def private_keys_in(contents: list[bytes], path: StrPath) -> list[Any]:
     if any(b"ENCRYPTED" in content for content in contents):
         raise UsageError(f"{path}: the key is encrypted; `openssl pkey` removes a passphrase")
     raise UsageError(
-        f"{path}: no private key found; expected PEM, DER or a Go source file with test keys"
+        f"{path}: no private key found; expected PEM, DER, hex or a Go source file with test keys"
         f" (RSA up to {limits.RSA_BITS} bits)"
     )
 

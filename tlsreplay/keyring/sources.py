@@ -9,8 +9,9 @@ from cryptography.hazmat.primitives.asymmetric.padding import PKCS1v15
 
 from tlsreplay import limits
 from tlsreplay.errors import Unsupported
-from tlsreplay.formats.keylog import KeyLogEntry
-from tlsreplay.keyring.keyring import Candidate, EchSecret, KeyTransport, Session, Source
+from tlsreplay.formats.keylog import SHARED_SECRET, KeyLogEntry, exchange_id
+from tlsreplay.keyring.keyring import Agreement, Candidate, EchSecret, KeyTransport, Session, Source
+from tlsreplay.sides import SIDES
 from tlsreplay.wire import ech
 from tlsreplay.wire.codec import DecodeError, prefixed
 
@@ -51,7 +52,12 @@ class KeyLog(Source):
         return [Candidate(secret, self.own and client_random is not None) for secret in found]
 
     def premasters(self, transport: KeyTransport) -> Iterable[Candidate]:
-        return self.logged("RSA", transport.encrypted[:8])
+        saved = self.logged(SHARED_SECRET, exchange_id(transport.encrypted))
+        return [*saved, *self.logged("RSA", transport.encrypted[:8])]
+
+    def shared_secret(self, agreement: Agreement) -> bytes | None:
+        shares = exchange_id(*(agreement.public[side] for side in SIDES))
+        return next(iter(self.secrets.get((SHARED_SECRET, shares), ())), None)
 
     def ech_secrets(self, enc: bytes, client_random: bytes) -> Iterator[EchSecret]:
         # The log beside a file still counts if the hello's random is damaged.

@@ -60,6 +60,9 @@ def _analyse(transcript: Transcript, logs: list[_Log], keyring: Source) -> Analy
     opened = analyse(transcript, keyring)
     # What our own side derived stands even where a bad record seems to contradict it.
     own = dict.fromkeys([*transcript.keylog, *KeyLogIndex(logged).own_lines(opened, shared=False)])
+    if any(finding.diagnosis for finding in opened.report.findings):  # both sides' lines show it
+        randoms = {entry.client_random for entry in own}
+        own |= dict.fromkeys(entry for entry in logged if entry.client_random in randoms)
     return analyse(Transcript(transcript.flows, own), keyring)
 
 

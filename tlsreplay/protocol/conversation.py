@@ -96,7 +96,11 @@ class Conversation:
     def known_secrets(self) -> KnownSecrets:
         return {key: s.known for key, s in self.keys.secrets.items() if s.known}
 
-    def keylog(self, contradicted: bool = True) -> list[KeyLogEntry]:
+    def keylog(self) -> list[KeyLogEntry]:
+        """All that is worth saving of a conversation that we took part in."""
+        return [*self.standard_keylog(), *self.keys.exchanged]
+
+    def standard_keylog(self, contradicted: bool = True) -> list[KeyLogEntry]:
         """The known secrets; if asked, without those that were tried and opened no record."""
         secrets = [s for s in self.keys.secrets.values() if s.client_random]
         secrets = [s for s in secrets if contradicted or not s.is_contradicted]

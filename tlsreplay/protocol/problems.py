@@ -21,6 +21,11 @@ class Cause(Enum):
 LazySteps = Callable[[], Iterable[Step]]
 
 
+class Diagnosis(NamedTuple):
+    mistake: str | None  # the id of the one that gives exactly the wrong bytes, if any does
+    text: str
+
+
 class Problem(NamedTuple):
     # forged: a MAC, signature, binder or Finished is wrong, which no refusal excuses.
     # illegal: another rule is broken, which the receiver's refusal excuses.
@@ -34,6 +39,7 @@ class Problem(NamedTuple):
     expected: bytes | None = None  # the value that the field should have, if that is known
     # The check that failed, once for each candidate for its secret. analysis/causes/ varies it.
     failed_checks: LazySteps | None = None
+    diagnosis: Diagnosis | None = None
 
     @property
     def is_violation(self) -> bool:

@@ -18,6 +18,7 @@ from tlsreplay.formats.folders import (
     find_transcripts,
 )
 from tlsreplay.formats.index import INDEX_NAME
+from tlsreplay.formats.keylog import SHARED_SECRET
 from tlsreplay.formats.store import dump, dumps, load, write_atomically
 from tlsreplay.formats.text import normalised, read_file
 from tlsreplay.regen.cases import CaseFailed, record
@@ -119,8 +120,10 @@ def _compare(case: Case, path: str, new: Analysis) -> tuple[list[str], list[str]
         # Line ends and a file's mode are git's doing, and make nothing stale.
         if normalised(read_file(path), path) != dumps(new.transcript).encode():
             return ["the bytes are the same, but the text around them was edited"], []
-        secrets = set(new.transcript.keylog)
-        return ["the key log differs"] if secrets and secrets != set(stored.keylog) else [], []
+        # A stored key log is as good without the shared secret, which only `edit` and a trace use.
+        secrets, kept = set(new.transcript.keylog), set(stored.keylog)
+        lacking = any(entry.label != SHARED_SECRET for entry in secrets - kept)
+        return ["the key log differs"] if secrets and (lacking or kept - secrets) else [], []
     analysis = analyse(stored, policy=case.policy)
     if not case.transport.has_datagrams:
         analysis.require_transport(["tls"], "regenerate from a case that has no dtls, quic or udp")

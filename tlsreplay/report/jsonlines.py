@@ -8,7 +8,7 @@ from tlsreplay.analysis.verify import Report
 
 
 def findings(found: Iterable[Finding]) -> list[dict[str, object]]:
-    names = ("level", "line", "flow", "sender", "message", "rule", "source")
+    names = ("level", "line", "flow", "sender", "message", "rule", "cause", "source")
     return [{name: getattr(finding, name) for name in names} for finding in found]
 
 

@@ -22,6 +22,11 @@ def finding_text(finding: Finding) -> str:
 
 
 def finding_line(path: str | None, finding: Finding) -> str:
+    """A diagnosis gets a second line."""
+    if diagnosis := finding.diagnosis:
+        bare = finding.message.removesuffix(f"; {diagnosis}")
+        first = finding_line(path, finding._replace(message=bare, diagnosis=None))
+        return f"{first}\n  {safe(diagnosis)}"
     line = f":{finding.line}" if finding.line else ""
     return safe(f"{path or 'transcript'}{line}: {finding_text(finding)}")
 

@@ -30,7 +30,8 @@ def suites_to_try(keys: TrafficKeys, secret: Candidate) -> list[Suite]:
 
 def suspects(keys: TrafficKeys) -> Iterator[tuple[Suite, Step]]:
     """What a record that did not open may be under. A mistake may give a secret of any size."""
-    for candidate in () if keys.unsupported else keys.secret.likely:
+    candidates = [keys.secret.proven] if keys.secret.proven else keys.secret.candidates
+    for candidate in () if keys.unsupported else candidates:
         for suite in [keys.suite] if keys.suite else suites_to_try(keys, candidate):
             yield suite, keys.secret.step(candidate.value)
 

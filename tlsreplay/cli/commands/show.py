@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 @click.option("--data", type=click.Choice(SIDES), help="Print the data that one side sent.")
 @click.option("--keys", "as_keys", is_flag=True, help="Print the secrets as an NSS key log.")
 @click.option(
+    "--trace", is_flag=True, help="Print each secret, hash, key and nonce, with its inputs."
+)
+@click.option(
     "--salvage", is_flag=True, help="Decode what can be recognised in an excerpt or a log."
 )
 @reading_options
@@ -31,6 +34,7 @@ def command(
     stable: bool,
     data: Side | None,
     as_keys: bool,
+    trace: bool,
     salvage: bool,
     reading: Reading,
 ) -> int:
@@ -41,11 +45,13 @@ def command(
     \b
       tlsreplay show flow.txt
       tlsreplay show flow.txt --html page.html
+      tlsreplay show flow.txt --trace --key ephemeral.pem
       tlsreplay show --salvage bug-report.txt
     """
     forms = {"--html": html is not None, "--stable": stable, "--data": data, "--keys": as_keys}
     given = [name for name, value in forms.items() if value]
-    given += ["--json"] if as_json else ["--salvage"] if salvage else []
+    with_json = [name for name, value in {"--trace": trace, "--salvage": salvage}.items() if value]
+    given += with_json or (["--json"] if as_json else [])
     if len(given) > 1:
         raise UsageError(f"{given[0]} and {given[1]} cannot be used together")
     if salvage:
@@ -62,7 +68,12 @@ def command(
         click.echo(verdicts.text(unreadable(error, path)), err=True)
         return 1
     report = analysis.report
-    if as_json:
+    if trace:
+        from tlsreplay.report.trace import json_lines, text_lines
+
+        for line in json_lines(report) if as_json else text_lines(report):
+            print(line)
+    elif as_json:
         from tlsreplay.report.messages import message_lines
 
         for line in message_lines(report):

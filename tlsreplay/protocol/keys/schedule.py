@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from tlsreplay.crypto.signatures import Scheme
 from tlsreplay.crypto.steps import Missing, Step
+from tlsreplay.formats.keylog import SHARED_SECRET, KeyLogEntry, exchange_id
 from tlsreplay.keyring.keyring import Agreement, Candidate, Session, Source
 from tlsreplay.protocol import order
 from tlsreplay.protocol.keys import exchange
 from tlsreplay.protocol.keys.secrets import KnownSecrets, Secret, TrafficKeys
 from tlsreplay.protocol.problems import LazySteps, Problem, unchecked
 from tlsreplay.protocol.state import Handshake
-from tlsreplay.sides import Side
+from tlsreplay.sides import SIDES, Side
 from tlsreplay.wire import messages as m
 
 Signed = m.ServerKeyExchange | m.CertificateVerify
@@ -39,7 +40,11 @@ class Keys:
         self.current: dict[Side, TrafficKeys] = {}
         self.early: TrafficKeys | None = None  # while the client may still send 0-RTT records
         self.wanted: set[bytes] = set()  # the sessions that were looked for
+        self.exchanged: list[KeyLogEntry] = []  # what each key exchange gave
         self._trace: list[LazySteps] = []
+
+    def keep_exchanged(self, secret: bytes, *public_values: bytes) -> None:
+        self.exchanged.append(KeyLogEntry(SHARED_SECRET, exchange_id(*public_values), secret))
 
     def trace(self, steps: LazySteps) -> None:
         """Have a trace show these steps, and those that lead to them, at the message in hand."""
@@ -153,6 +158,8 @@ class Schedule:
         agreed = None
         with suppress(ValueError):  # the rules for public values have said what is wrong
             agreed = self.keys.keyring.shared_secret(agreement)
+        if agreed:
+            self.keys.keep_exchanged(agreed, *(agreement.public[side] for side in SIDES))
         return exchange.shared_secret(agreement, agreed)
 
     def _change_keys(self, keys: TrafficKeys) -> None:

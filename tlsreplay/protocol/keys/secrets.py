@@ -35,8 +35,9 @@ class Secret:
         self.proven: Candidate | None = None
         self.has_failed = False  # a record did not open under it
         self.derivation: Callable[[bytes | None], Step | None] = lambda candidate: None
-        # The secrets that its sender used before it, and that the other side uses meanwhile.
+        # The secrets that its sender uses before and after it, and the other side meanwhile.
         self.previous: Secret | None = None
+        self.following: Secret | None = None
         self.counterpart: Secret | None = None
         self._first_failure: LazySteps | None = None
         self._steps: dict[bytes | None, Step] = {}
@@ -117,7 +118,8 @@ class SecretStep(Step):
 
     def with_inputs(self, inputs: Inputs) -> Step:
         derivation = inputs["derivation"]
-        return self if derivation.known is None else derivation
+        is_new = derivation.known not in (None, self.inputs["derivation"].known)
+        return derivation if is_new else self
 
 
 class Epoch(StrEnum):

@@ -9,7 +9,7 @@ from tlsreplay.crypto.hashing import MD5_SHA1
 from tlsreplay.crypto.prf import prf_for, ssl3_keyed_hash
 from tlsreplay.crypto.publickeys import PublicKey, rsa_key
 from tlsreplay.crypto.signatures import Scheme
-from tlsreplay.crypto.steps import Computed, Given, Hash, Join, Missing, Step
+from tlsreplay.crypto.steps import Computed, Given, Hash, Inputs, Join, Missing, Step
 from tlsreplay.crypto.suites import Suite
 from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import Agreement, Candidate, KeyTransport, Session
@@ -101,6 +101,7 @@ class Tls12Schedule(Schedule):
             handshake.number, "CLIENT_RANDOM", self.randoms[0], self._masters, self._advice()
         )
         self.master.derivation = self._derivation
+        self.key_block_secret = self.master  # only a fault makes it another
 
     @property
     def table(self) -> order.Table:
@@ -166,7 +167,7 @@ class Tls12Schedule(Schedule):
         deflates = self.h.server_hello.compression_method == DEFLATE
         return (DeflateKeys if deflates else TrafficKeys)(
             Epoch.ENCRYPTED,
-            self.master,
+            self.key_block_secret,
             self.suite,
             lambda master: self.prf.write_keys(self._key_block(master), sender),
             self.h.version,
@@ -234,7 +235,9 @@ class Tls12Schedule(Schedule):
         for master, trusted in self._derived.values():
             if trusted or self.suite.psk:
                 return master
-        unknown = Missing("pre_master_secret", {}, next(iter(self._advice()), NO_PRIVATE_KEY))
+        sent = self.h.get(CLIENT, m.ClientKeyExchange)
+        inputs: Inputs = {"ClientKeyExchange": Given(sent.write())} if sent else {}
+        unknown = Missing("pre_master_secret", inputs, next(iter(self._advice()), NO_PRIVATE_KEY))
         return self._master_from(unknown if self.suite.psk else self._shared or unknown)
 
     def _premasters(self) -> Iterator[tuple[Step, bool]]:
@@ -248,6 +251,8 @@ class Tls12Schedule(Schedule):
             key, version = encryption_key(h), h.client_hello.version
             transport = KeyTransport(key, message.exchange, version, self.randoms[0])
             others += map(_premaster_step, keyring.premasters(transport))
+            if sure := next((step.value for step, trusted in others if trusted), None):
+                self.keys.keep_exchanged(sure, message.exchange)
         if message.psk_identity is None:
             yield from others
             return

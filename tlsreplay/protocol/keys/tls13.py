@@ -100,6 +100,8 @@ class Tls13Schedule(Schedule):
         master, hashed = self._master, self._hash()
         if not self.application:
             self.application = self._traffic_secrets(master, hashed, Epoch.APPLICATION)
+            for side in SIDES:
+                self.keys.current[side].secret.following = self.application[side]
             step = self.hkdf.derive_secret("exporter_master_secret", master, "exp master", hashed)
             self._secret("EXPORTER_SECRET", step)
         self._enter(sender, Epoch.APPLICATION, self.application[sender])

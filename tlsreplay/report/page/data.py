@@ -1,10 +1,12 @@
 """Everything that the page shows, as JSON values. Text is escaped as it is for a terminal."""
 
 from base64 import b64encode
-from itertools import accumulate
+from itertools import accumulate, islice
 
+from tlsreplay import limits
 from tlsreplay.analysis.placing import Placed, place_findings
 from tlsreplay.analysis.reading import Entry, with_inner_hellos
+from tlsreplay.analysis.trace import trace
 from tlsreplay.analysis.verdict import Finding
 from tlsreplay.analysis.verify import Analysis
 from tlsreplay.analysis.view import Field, summary, view
@@ -13,6 +15,7 @@ from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.report.page.glossary import GLOSSARY
 from tlsreplay.report.page.records import Records
 from tlsreplay.report.terminal import safe
+from tlsreplay.report.trace import step_lines
 from tlsreplay.report.verdicts import counted
 from tlsreplay.sides import SIDES, Side
 from tlsreplay.wire import extensions as ext
@@ -36,7 +39,11 @@ def page_data(analysis: Analysis) -> dict[str, object]:
         for found in placed.get(entry, ())
     }
     records = Records(streams)
-    messages = [_message(entry, records) for entry in entries]
+    steps = {
+        entry: [[*step_lines(step)] for step in found]
+        for entry, found in islice(trace(report.messages), limits.PAGE_TRACED_MESSAGES)
+    }
+    messages = [_message(entry, records) | {"steps": steps.get(entry, ())} for entry in entries]
     checked = f"{counted(report.signatures, 'signature')} and {report.finished} Finished checked"
     alert = report.alert and f"{report.alert[1]} from the {report.alert[0]}"
     return {

@@ -51,17 +51,15 @@ class Unprotected(NamedTuple):
     number: int
     generation: int  # how many key updates came before it
     keys: "PacketKeys"
+    sample: bytes  # of the ciphertext, for header protection
 
     def steps(self) -> list[Step]:
         """For a trace."""
         cipher, header = self.keys.cipher(self.generation), self.data[: self.frames_at]
         nonce = nonce_step(cipher.keys["iv"], Given(self.number.to_bytes(8)))
-        return [
-            *cipher.keys.values(),
-            self.keys.header_key,
-            nonce,
-            Given(header, "additional_data"),
-        ]
+        inputs = {"key": self.keys.header_key, "sample": Given(self.sample)}
+        mask = Computed("header_mask", inputs, "header protection", self.keys.mask)
+        return [*cipher.keys.values(), nonce, Given(header, "additional_data"), mask]
 
 
 class PacketKeys:
@@ -78,6 +76,9 @@ class PacketKeys:
 
     def _expand(self, name: str, secret: Step, label: str, size: int = 0) -> Step:
         return self._hkdf.expand_label(name, secret, self._family + label, size=size)
+
+    def mask(self, key: bytes, sample: bytes) -> bytes:
+        return _masker(self._bulk.algorithm, key)(sample)[:5]
 
     def cipher(self, generation: int) -> Aead13:
         while (count := len(self.secrets)) <= generation:
@@ -128,7 +129,9 @@ class PacketKeys:
             cipher = self.cipher(tried)
             frames = cipher.decrypt(cipher.nonce(number.to_bytes(8)), packet[len(header) :], header)
             if frames is not None:
-                return Unprotected(header + frames, number_at, len(header), number, tried, self)
+                return Unprotected(
+                    header + frames, number_at, len(header), number, tried, self, sample
+                )
         return None
 
 

@@ -18,7 +18,10 @@ function messageAt(index) {
 }
 
 function choose(message, node = message.root, byte = undefined, found = undefined) {
-  if (message !== chosen?.message) showHeadings(message);
+  if (message !== chosen?.message) {
+    showHeadings(message);
+    showSteps(data.messages[message.index].steps);
+  }
   chosen = { message, node, byte: byte ?? message.firstByte(node), isByte: Boolean(byte), found };
   showPosition();
   showPanes();
@@ -60,6 +63,17 @@ function showHeadings({ name, sender, line, epoch, hidden, bytes, wireSize, matc
   byId("bytes-pane").classList.toggle("both", (epoch !== null && !hidden) || !matchesWire);
   byId("plain-title").textContent = `${epoch ? "Decrypted" : "Message"}: ${counted(bytes.length, "byte")}`;
   byId("wire-title").textContent = `On the wire: ${counted(wireSize, "byte")}`;
+}
+
+// Each step of the key schedule is a heading, and then a line for each input and for its value.
+function showSteps(steps) {
+  const [summary, list] = byId("steps").children;
+  byId("steps").hidden = !steps.length;
+  summary.textContent = `Key schedule: ${counted(steps.length, "step")}`;
+  list.replaceChildren(...steps.flatMap(([heading, ...lines]) => [
+    element("dt", "", heading),
+    ...lines.map((line) => element("dd", "", line.trim())),
+  ]));
 }
 
 function showPosition() {
@@ -119,6 +133,7 @@ if (data.messages.length) {
   new SearchBox(chooseMatch);
   followAddress();
   addEventListener("hashchange", followAddress);
+  byId("steps").addEventListener("toggle", showPanes);
   new ResizeObserver(showPanes).observe(document.querySelector("main"));
   // Browsers limit how often an address may change, so a key that is held changes it once.
   for (const type of ["click", "keyup", "input"]) {
