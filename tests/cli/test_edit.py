@@ -16,8 +16,9 @@ PEER = TRANSCRIPTS / "peers" / "tls13-gnutls-openssl-ed25519.txt"
 
 def edited(tmp_path, source, *words):
     done = call("edit", source, "-o", tmp_path / "out.txt", *words)
-    assert done.returncode == 0, done.output
-    return done, tlsreplay.verify(tlsreplay.load(tmp_path / "out.txt"))
+    transcript = tlsreplay.load(tmp_path / "out.txt")
+    assert done.returncode == (0 if transcript.is_derived else 3), done.output
+    return done, tlsreplay.verify(transcript)
 
 
 def sent(report, name, field):
@@ -88,6 +89,7 @@ def test_a_change_breaks_nothing_but_what_it_is_to(tmp_path, change, rules):
 def test_with_no_secret_the_protected_records_are_copied(tmp_path):
     shutil.copy(PEER, source := tmp_path / "in.txt")
     done, report = edited(tmp_path, source, ADD)
+    assert done.returncode == 3
     assert report.status == "partial" and "copied the protected records" in done.stderr
     assert tlsreplay.load(tmp_path / "out.txt").stream("server") == tlsreplay.load(PEER).stream(
         "server"
@@ -146,7 +148,7 @@ def test_two_hellos_of_chrome_are_the_same_but_for_their_order():
     ],
 )
 def test_what_the_output_does_not_show_is_said(tmp_path, name, change, note):
-    done, _ = edited(tmp_path, TRANSCRIPTS / f"{name}.txt", change)
+    done, _ = edited(tmp_path, TRANSCRIPTS / f"{name}.txt", change, "--seed", "not its own")
     assert note in done.stderr
 
 

@@ -101,7 +101,7 @@ def test_a_change_of_the_records_gets_new_datagrams(path):
 
 def test_edit_on_the_command_line(tmp_path):
     result = call("edit", ONE_OF_EACH[0], "-o", tmp_path / "new.txt", "drop:ServerHelloDone")
-    assert result.returncode == 0 and "ServerHelloDone removed" in result.stdout
+    assert result.returncode == 3 and "ServerHelloDone removed" in result.stdout
 
 
 @pytest.mark.parametrize("path", sampled(DTLS, every=4), ids=name_of)

@@ -25,18 +25,19 @@ from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import certificate_faults_of
 from tlsreplay.double.negotiate.credentials import minted
 from tlsreplay.double.profile import Profile
+from tlsreplay.edit.derived import has_stale_secret
 from tlsreplay.edit.secrets import SEED, KeptValues, RecordedSecrets
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.replay import AsRecorded
 from tlsreplay.endpoint.script import BrokenRecord, RecordedSteps, Step, Tolerance
 from tlsreplay.errors import Error, Unsupported
+from tlsreplay.formats.keylog import NOT_DERIVED
 from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.keyring.keyring import Keyring
 from tlsreplay.pki import seeds
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Cause
-from tlsreplay.protocol.state import Handshake
-from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
+from tlsreplay.sides import CLIENT, SIDES, Side, peer_of
 from tlsreplay.transport.link import Link, LinkSettings
 from tlsreplay.transport.links import RECORDED_LINKS, link_for
 from tlsreplay.transport.recorded import NoPlaceInRecording, RecordedLink
@@ -44,55 +45,75 @@ from tlsreplay.wire import compression
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
 
+_ONLY_A_SCRIPT = (
+    "no library can follow the new file's bytes, so its key log is marked NOT_DERIVED; it still"
+    " serves as a script for `serve` and `connect`"
+)
+
 
 class Edited(NamedTuple):
     transcript: Transcript
     notes: list[str]  # what else had to change, or could not follow the change
 
 
-def edit(recording: Analysis, changes: dict[Side, list[Fault]], keys: list[Any]) -> Edited:
+class _Means(NamedTuple):
+    """What new signatures and certificates are made with."""
+
+    keys: Sequence[Any] = ()
+    seed: str = SEED  # of the CA for a `cert:` change
+    rekeyed: frozenset[Side] = frozenset()  # whose certificates get a key that we have
+
+
+def edit(
+    recording: Analysis, changes: dict[Side, list[Fault]], keys: list[Any], seed: str | None = None
+) -> Edited:
     """`keys` are private keys that may belong to its certificates. Raises Error."""
     if ech.lacks_key(recording.conversation, list(recording.report.messages)):
         raise Error("its inner ClientHello cannot be opened: pass the server's ECH key with --key")
-    rekeyed: set[Side] = set()
+    means = _Means(keys, SEED if seed is None else seed)
     while True:  # a new key for the server changes what the client signs
-        resealing, transcript = _resealed(recording, changes, keys, rekeyed)
-        if not (lacking := resealing.sides_without_key - rekeyed):
-            return Edited(transcript, [*resealing.notes(), *_unfaithful(recording)])
-        rekeyed |= lacking
+        resealing, transcript = _resealed(recording, changes, means)
+        if not (lacking := resealing.sides_without_key - means.rekeyed):
+            break
+        means = means._replace(rekeyed=means.rekeyed | lacking)
+    notes = [*resealing.notes(), *_unfaithful(recording)]
+    if reasons := list(resealing.not_derived()):
+        transcript = Transcript(transcript.flows, (NOT_DERIVED, *transcript.keylog))
+        notes += [*reasons, _ONLY_A_SCRIPT]
+    return Edited(transcript, notes)
 
 
 def _resealed(
-    recording: Analysis, changes: dict[Side, list[Fault]], keys: list[Any], rekeyed: set[Side]
+    recording: Analysis, changes: dict[Side, list[Fault]], means: _Means
 ) -> tuple["_Resealing", Transcript]:
     """Datagrams stay as they are, unless the changes need others."""
     with suppress(NoPlaceInRecording):
-        resealing = _Resealing(recording, changes, keys, rekeyed, keeps_datagrams=True)
+        resealing = _Resealing(recording, changes, means, keeps_datagrams=True)
         return resealing, resealing.run()
-    resealing = _Resealing(recording, changes, keys, rekeyed, keeps_datagrams=False)
+    resealing = _Resealing(recording, changes, means, keeps_datagrams=False)
     return resealing, resealing.run()
 
 
 def _unfaithful(recording: Analysis) -> Iterator[str]:
     """Say so if even an edit with no change would not give the recorded bytes."""
-    same = _resealed(recording, {side: [] for side in SIDES}, [], set())[1]
+    same = _resealed(recording, {side: [] for side in SIDES}, _Means())[1]
     for side in SIDES:
         if same.stream(side) != recording.transcript.stream(side):
             yield f"more than the change differs: the {side}'s bytes cannot all be reproduced"
 
 
 class _Resealing:
-    """One attempt. The certificate of each side in `rekeyed` gets a key that we have."""
+    """One attempt."""
 
     def __init__(
         self,
         recording: Analysis,
         changes: dict[Side, list[Fault]],
-        keys: list[Any],
-        rekeyed: set[Side],
+        means: _Means,
         keeps_datagrams: bool,
     ) -> None:
-        self.recording, self.rekeyed, self._keys = recording, rekeyed, list(keys)
+        self.recording, self.rekeyed, self._keys = recording, means.rekeyed, list(means.keys)
+        self._seed = means.seed
         self._faults = {side: Faults(changes[side]) for side in SIDES}
         self._ending: str | None = None
         self._transport, self._keeps_datagrams = (
@@ -153,7 +174,7 @@ class _Resealing:
             return message
         leaf, *rest = message.certificate_list
         if kinds:
-            identity = next(minted(side, Profile(seed=SEED), leaf.cert_data, kinds))
+            identity = next(minted(side, Profile(seed=self._seed), leaf.cert_data, kinds))
             key, (der, *others) = identity.key, identity.chain
             rest = [
                 m.CertificateEntry(other, None if leaf.extensions is None else ())
@@ -210,25 +231,40 @@ class _Resealing:
                 raise Error(fault.never_applied().replace("the fault", "the change", 1))
 
     def notes(self) -> Iterator[str]:
-        old, new = self.recording.conversation, self.conversation
         for side in sorted(self.rekeyed, reverse=True):
             yield (
                 f"replaced the {side}'s certificate with a copy that holds a test key, because the"
-                " change needs a new signature and the private key is unknown (--key gives it)"
+                " change needs a new signature and the private key is unknown; a library that"
+                " checks certificates refuses the copy (--seed or --key gives the key)"
             )
         if not self._keeps_datagrams:
             yield "put the messages into new datagrams, since the change does not fit the old ones"
         if self._ending:
             yield self._ending
-        if any(step.is_undecrypted for step in RecordedSteps(self.recording).steps):
+        if self._has_copied:
             yield "copied the protected records as they were, because their secrets are unknown"
-        elif self._made_up & _secrets(new):
-            yield "made up secrets for the new suite's hash, because no private key share is known"
-        elif _secrets_should_differ(old, new) and _secrets(old) & _secrets(new):
-            yield "kept the recorded secrets, because deriving new ones needs a private key share"
+
+    @property
+    def _has_copied(self) -> bool:
+        return any(step.is_undecrypted for step in RecordedSteps(self.recording).steps)
+
+    def not_derived(self) -> Iterator[str]:
+        """Each reason why a library would compute other values than the result has."""
+        old, new = self.recording.conversation.first, self.conversation.first
+        if self._has_copied:
+            is_same = bytes(old.transcript) == bytes(new.transcript)
+            if not (is_same and self.recording.transcript.is_derived):
+                yield "those records no longer fit the handshake before them (--keylog opens them)"
+        elif has_stale_secret(self.recording, self.conversation):
+            how = (
+                "made up secrets for the new suite's hash"
+                if self._made_up
+                else "kept the recorded secrets"
+            )
+            yield f"{how}, because deriving new ones needs a private key (--seed or --key gives it)"
         problems = (p for entry in self.recording.report.messages for p in entry.event.problems)
         has_binder = any(problem.cause is Cause.UNKNOWN_PSK for problem in problems)
-        if has_binder and old.first.client_hello != new.first.get(CLIENT, m.ClientHello):
+        if has_binder and old.client_hello != new.get(CLIENT, m.ClientHello):
             yield "kept a binder that no longer fits the hello, because its PSK is unknown"
 
 
@@ -254,32 +290,6 @@ def _in_recorded_order(
     return [chunk for chunk in chunks if chunk[1]]
 
 
-def _secrets_should_differ(old: Conversation, new: Conversation) -> bool:
-    before, after = old.first, new.first
-    if not after.is_tls13 and before.resumed:
-        return False  # the master secret is that of the session
-    if any(_binds_transcript(handshake) for handshake in (before, after)):
-        return bytes(before.transcript) != bytes(after.transcript)
-    return _master_secret_inputs(before) != _master_secret_inputs(after)
-
-
-def _binds_transcript(handshake: Handshake) -> bool:
-    return handshake.is_tls13 or handshake.server_extensions.has("extended_master_secret")
-
-
-def _master_secret_inputs(handshake: Handshake) -> list[object]:
-    """The randoms, and the hash of the PRF."""
-    hellos = handshake.get(CLIENT, m.ClientHello), handshake.get(SERVER, m.ServerHello)
-    is_sha384 = bool(handshake.suite and handshake.suite.name.endswith("SHA384"))
-    return [*(hello and hello.random for hello in hellos), handshake.version, is_sha384]
-
-
-def _secrets(conversation: Conversation) -> set[bytes]:
-    """Those that depend on the whole of the server's first flight."""
-    labels = ("CLIENT_RANDOM", "SERVER_TRAFFIC_SECRET_0")
-    return {entry.secret for entry in conversation.keylog() if entry.label in labels}
-
-
 def _key_in(certificate: bytes) -> PublicKey:
     return raw_public_key(certificate) if is_key_info(certificate) else public_key_of(certificate)
 
@@ -290,9 +300,9 @@ def _key_like(side: Side, public: PublicKey, seed: str = SEED) -> Any:
     return seeds.private_key(seed, side, public.kind, public.curve)
 
 
-def seeded_keys(recording: Analysis, candidates: Sequence[str]) -> Iterator[Any]:
-    """The keys that its certificates have, if our own sides made it with one of these seeds."""
+def seeded_keys(recording: Analysis, seed: str) -> Iterator[Any]:
+    """The keys that its certificates have, if our own sides made it with this seed."""
     for side in SIDES:
         with suppress(Error, Unsupported):
             if public := recording.conversation.first.readable_key(side):
-                yield from (_key_like(side, public, seed) for seed in candidates)
+                yield _key_like(side, public, seed)

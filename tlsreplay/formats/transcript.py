@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
-from tlsreplay.formats.keylog import KeyLogEntry
+from tlsreplay.errors import UsageError
+from tlsreplay.formats.keylog import NOT_DERIVED, KeyLogEntry
 from tlsreplay.sides import Side
 
 ROW_BYTES = 16
@@ -73,6 +74,20 @@ class Transcript:
     ) -> "Transcript":
         """A flow for each, so that flows of one sender may follow each other."""
         return cls((Flow(sender, data) for sender, data in datagrams), keylog)
+
+    @property
+    def is_derived(self) -> bool:
+        """False if `edit` has sealed it with secrets that its handshake does not give."""
+        return NOT_DERIVED not in self.keylog
+
+    def require_derived(self, option: str) -> None:
+        """Raises UsageError if a library that is fed its bytes would fail for that reason."""
+        if not self.is_derived:
+            raise UsageError(
+                f"{option} cannot use {self.path or 'the transcript'}: it was edited without its"
+                " private keys, so no library can follow its bytes; edit the original with --seed"
+                " or --key, or play this one with `serve` or `connect` and no --exact"
+            )
 
     def stream(self, sender: Side) -> bytes:
         """Everything that one side sent."""

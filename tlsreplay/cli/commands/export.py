@@ -53,6 +53,8 @@ def command(paths: tuple[str, ...], output: str, split: bool, raw: bool, reading
             readable[path] = report
     if not readable:
         return 1
+    for path in readable if raw else ():
+        open_transcript(path).require_derived("--raw")
     if split or raw:
         os.makedirs(output, exist_ok=True)
     if raw:
