@@ -38,7 +38,7 @@ quic quic_version validate_address
     alpn cert cert_key cert_type cipher client_auth data early_data exact expect_failure faults
     client_ca ech ech_config ech_grease expect forward handler request_cert retry san staple
     group keylogs keys prelude psks resume seed send sigalg sni strict then timeout tls trust
-    dtls mtu srtp connection_id
+    dtls mtu srtp connection_id starttls
 """
 
 

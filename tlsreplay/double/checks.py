@@ -24,7 +24,7 @@ from tlsreplay.wire.registry import TLS12, TLS13, VERSIONS
 Conflicts = Iterator[tuple[tuple[str, ...], str]]
 
 _ONLY_FOR_A_SERVER = {"client_ca", "forward", "handler", "staple"}
-_ONLY_FOR_A_STREAM = {"tls", "prelude", "forward", "ech", "ech_config", "ech_grease"}
+_ONLY_FOR_A_STREAM = {"tls", "prelude", "starttls", "forward", "ech", "ech_config", "ech_grease"}
 # The options that only one transport has.
 _EXTENSIONS = {"srtp": DTLS, "connection_id": DTLS, "quic_version": QUIC, "validate_address": QUIC}
 MTUS = range(128, 65_001)
@@ -56,6 +56,8 @@ def check_options(side: Side, profile: Profile, script: RecordedSteps | None, mi
         raise UsageError(f"{min(misplaced)} is an option of a server, and this is a client")
     if given >= {"trust", "client_ca"}:
         raise UsageError("--client-ca takes the place of --trust; give only one of them")
+    if profile.starttls and profile.prelude:
+        raise UsageError("--starttls and --prelude both say what comes before TLS; give only one")
     if any(suite.psk for suite in profile.suites) and not profile.psks:
         raise UsageError("a PSK suite needs --psk IDENTITY:HEX")
     if profile.data == "echo" and profile.send:

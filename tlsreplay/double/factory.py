@@ -38,6 +38,7 @@ from tlsreplay.double.scripted import ScriptedConnection
 from tlsreplay.double.transports import Spoken
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.plugs import FatalAlert
+from tlsreplay.endpoint.prelude import Prelude, StarttlsClient, StarttlsServer
 from tlsreplay.endpoint.script import RecordedSteps, Tolerance
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.folders import in_playing_order
@@ -232,6 +233,12 @@ class DoubleFactory:
             other.sessions, other._numbers = self.sessions, self._numbers
         self._in_turn, self.recording_count = cycle([self, *others]), 1 + len(others)
 
+    def _prelude(self) -> Prelude:
+        if protocol := self.profile.starttls:
+            return StarttlsClient(protocol) if self.side == CLIENT else StarttlsServer(protocol)
+        recorded = self.recorded_steps.prelude if self.recorded_steps else ()
+        return Prelude(self.side, self.profile.prelude or recorded)
+
     def scripted_connection(self, *, faults: bool = True) -> ScriptedConnection:
         side, recorded, profile = self.side, self.recorded_steps, self.profile
         number = next(self._numbers)
@@ -281,8 +288,7 @@ class DoubleFactory:
             "key-update" in profile.then,
         )
         link = link_for(conversation, side, settings)
-        prelude = profile.prelude or (recorded.prelude if recorded else ())
-        endpoint = Endpoint(link, runner, values, tolerance, active, prelude)
+        endpoint = Endpoint(link, runner, values, tolerance, active, self._prelude())
         connection = ScriptedConnection(endpoint, runner, active, self.sessions, self.recording)
         connection.silence_limit = self.silence_limit
         return connection

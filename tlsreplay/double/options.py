@@ -131,6 +131,9 @@ class Options(TypedDict, total=False):
         str | bytes | Sequence[str | bytes],
         Option(Kind.DATA, "SIDE:TEXT", "Plain text before TLS, in order.", many=True),
     ]
+    starttls: Annotated[
+        str | None, _choice("smtp imap pop3 ftp ldap postgres", "Start TLS as this protocol does.")
+    ]
     faults: Annotated[
         str | Hook | Iterable[str | Hook],
         Option(Kind.FAULT, "SPEC", "Misbehave, as in corrupt:Finished.", many=True),

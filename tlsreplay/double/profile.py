@@ -20,6 +20,7 @@ from tlsreplay.double import srtp
 from tlsreplay.double.options import Handler, Options, Path, flag
 from tlsreplay.double.script.data import Mode
 from tlsreplay.double.transports import TRANSPORTS, Spoken
+from tlsreplay.endpoint.starttls import PROTOCOLS, Protocol
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.text import read_file
 from tlsreplay.keyring.keyring import EchKey, Session
@@ -90,6 +91,7 @@ class Profile(NamedTuple):
     resume: bool = False
     then: tuple[str, ...] = ()
     prelude: tuple[tuple[Side, bytes], ...] = ()
+    starttls: Protocol | None = None
     tickets: int = 1  # how many a TLS 1.3 server sends
     tls12_tickets: bool = True
     extensions: tuple[Extension, ...] = ()  # further answers, for a client that asks
@@ -308,6 +310,7 @@ def make_profile(side: Side, options: Options, read: Callable[[Any], bytes] = re
         then=tuple(given.get("then", ())),
         psks=tuple(Session(name.encode(), key) for name, key in given.get("psks", {}).items()),
         data=_data_mode(given),
+        starttls=PROTOCOLS.get(given.get("starttls", "")),
         prelude=tuple(map(_turn, given.get("prelude", ()))),
         **{name: given[name] for name in _AS_GIVEN if name in given},
     )

@@ -57,8 +57,8 @@ class ScriptedConnection(DoubleConnection):
         self._sessions.add(endpoint.conversation.take_new_sessions())
         self._state = endpoint.state
         self.awaiting = endpoint.link.blocked_on or self.runner.log.awaiting
-        if endpoint.prelude.turns:
-            self.awaiting = f"{endpoint.prelude.turns[0][1][:40]!r}, before TLS"
+        if endpoint.prelude.awaiting:
+            self.awaiting = endpoint.prelude.awaiting
         elif endpoint.is_stalled:
             self.awaiting = "the peer to react"
             self._timeline.stalled()
@@ -138,7 +138,7 @@ class ScriptedConnection(DoubleConnection):
 
     def end_of_stream(self) -> None:
         endpoint, log, peer = self.endpoint, self.runner.log, self.runner.peer
-        if self._state == "waiting" and (endpoint.is_stalled or endpoint.prelude.turns):
+        if self._state == "waiting" and (endpoint.is_stalled or endpoint.prelude.awaiting):
             log.deviate(f"the {peer} closed the connection while we waited for {self.awaiting}")
         if not self._is_hanging_up:
             self._timeline.stream_ended()

@@ -4,7 +4,7 @@ The link, what to send and which values to choose are plugged in. Everything els
 here, for `replay` and the doubles alike, by the same rules that `verify` uses.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ from tlsreplay.protocol.keys import psk
 from tlsreplay.protocol.keys.schedule import Signed
 from tlsreplay.protocol.problems import Problem
 from tlsreplay.protocol.rules.catalogue import RULES, Rule
-from tlsreplay.sides import Side, peer_of
+from tlsreplay.sides import peer_of
 from tlsreplay.transport.events import Event, Unread
 from tlsreplay.transport.link import Link
 from tlsreplay.wire import extensions as ext
@@ -39,12 +39,12 @@ class Endpoint:
         values: Values,
         tolerance: Tolerance,
         faults: FaultInjector | None = None,
-        prelude: Iterable[tuple[Side, bytes]] = (),
+        prelude: Prelude | None = None,
     ) -> None:
         self.link, self.side, self.conversation = link, link.side, link.conversation
         self.steps, self.values = steps, values
         self.tolerance, self.faults = tolerance, faults or FaultInjector()
-        self.prelude = Prelude(self.side, prelude)
+        self.prelude = prelude or Prelude(self.side)
         self.sender = Sender(link, self.faults, self._sent)
         self.failure: str | None = None  # why we broke off, if we did
         self.last_drop: str | None = None  # why the link last dropped a record
@@ -65,14 +65,16 @@ class Endpoint:
         peer_has_ended = peer_of(self.side) in self.conversation.ended
         if (self._stop_state in ("waiting", "closing") and peer_has_ended) or self.link.is_over:
             return "closed"
-        is_held = self.prelude.turns or self.link.blocked_on
+        is_held = self.prelude.awaiting or self.link.blocked_on
         return self._stop_state or ("waiting" if is_held else self.steps.state)
 
     def receive(self, data: bytes, now: float) -> None:
         """Take the peer's bytes, or none to begin with, and make ready all that can be sent."""
         answer, data = self.prelude.exchange(data)
         self._plain_text += answer
-        if self.prelude.turns:
+        if self.prelude.has_failed:
+            self._stop("closing")
+        if self.prelude.awaiting:
             return
         with self._refusing_on_error():
             for event in self.link.receive(data, now):

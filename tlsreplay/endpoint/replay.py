@@ -13,6 +13,7 @@ from tlsreplay.analysis.verify import Analysis
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.mismatch import finding_at
 from tlsreplay.endpoint.plugs import StepSource, Values
+from tlsreplay.endpoint.prelude import Prelude
 from tlsreplay.endpoint.script import RecordedSteps, Step, Tolerance
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
@@ -80,7 +81,7 @@ def endpoint_for(
     plan = AsRecorded(side, script, conversation)
     tolerance = Tolerance(side, script.problems, obsolete=True)
     link = make_link(conversation, side, LinkSettings(values.with_nonce_and_padding))
-    return Endpoint(link, plan, values, tolerance, prelude=script.prelude)
+    return Endpoint(link, plan, values, tolerance, prelude=Prelude(link.side, script.prelude))
 
 
 def _stream(analysis: Analysis, side: Side) -> bytes:

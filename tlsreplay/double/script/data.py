@@ -1,6 +1,5 @@
 """What a double does about application data."""
 
-import re
 from bisect import bisect_right
 from typing import Literal
 
@@ -16,15 +15,13 @@ Mode = Literal[
     "until silence",  # the same, but one last reply or a moment's silence is enough
     "await reply",  # the same, but we wait for the first byte of a reply, and for no more
     "echo",  # it gets back what it sends
-    "answer",  # an HTTP request gets a small response, and anything else an echo; then we close
+    "answer",  # it gets what a function returns for its first request; then we close
     "handler",  # it gets what a function returns
     "forward",  # it gets what a plain server answers
 ]
 _LIVE_REPLIES: tuple[Mode, ...] = ("echo", "answer", "handler", "forward")
 
 _SHOWN = 40
-_HTTP_REQUEST = re.compile(rb"[A-Z]+ \S+ HTTP/1\.\d\r?\n")
-_HTTP_RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\nConnection: close\r\n\r\nok\n"
 
 
 class DataExchange:
@@ -173,11 +170,12 @@ class DataExchange:
         return reply
 
     def _answer(self) -> bytes:
-        is_whole = self.received.endswith(b"\n") or (self.received and not self.peer_may_send_more)
+        is_line = self.received.endswith(b"\n") and not self.received.startswith(b"PRI * HTTP/2")
+        is_whole = is_line or (self.received and not self.peer_may_send_more)
         if self.has_answered or not is_whole:
             return b""
         self._has_last_reply, self.peer_may_send_more = True, False
-        return _HTTP_RESPONSE if _HTTP_REQUEST.match(self.received) else self.take_new()
+        return _reply_of(self._handler or bytes, self.take_new())
 
 
 def _reply_of(handler: Handler, request: bytes) -> bytes:

@@ -1,11 +1,12 @@
 """What a double is to send and expect on one connection, from a recording or a profile."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
 from tlsreplay.double.profile import Profile
-from tlsreplay.double.script import builtin
+from tlsreplay.double.script import answers, builtin
 from tlsreplay.double.script.choices import PeerChoices
 from tlsreplay.double.script.data import DataExchange, Mode
 from tlsreplay.double.script.overrides import overridden
@@ -30,7 +31,8 @@ class ConnectionScript(NamedTuple):
 
 def builtin_script(side: Side, profile: Profile, conversation: Conversation) -> ConnectionScript:
     opening = builtin.client_steps if side == CLIENT else builtin.server_steps
-    data, closing = _default_data(side, profile.data, profile, builtin.GREETING)
+    greeting = profile.starttls.first_request if profile.starttls else builtin.GREETING
+    data, closing = _default_data(side, profile.data, profile, greeting, conversation)
     return ConnectionScript([], chain(opening(profile, conversation), closing), data, [])
 
 
@@ -59,7 +61,8 @@ def script_from_recording(
             peer_choices=PeerChoices(e.event for e in recorded.entries if e.sender != side),
         )
     # A client may wait for a reply, and the recorded one is not known.
-    data, closing = _default_data(side, "recorded" if mode == "any" else mode, profile, b"")
+    mode = "recorded" if mode == "any" else mode
+    data, closing = _default_data(side, mode, profile, b"", recorded.analysis.conversation)
     why = "its secrets are unknown" if report.outcome == "unknown" else "it ends early"
     notes = [f"the recording is followed as far as it can be read; {why}, so the rest is made up"]
     if data.mode == "echo":
@@ -107,13 +110,13 @@ def _notes_on_wrong_proofs(side: Side, script: RecordedSteps) -> Iterator[str]:
 
 
 def _default_data(
-    side: Side, mode: Mode, profile: Profile, greeting: bytes
+    side: Side, mode: Mode, profile: Profile, greeting: bytes, conversation: Conversation
 ) -> tuple[DataExchange, Iterable[Step]]:
     """With no recorded data, a client sends its requests and a server echoes or replies."""
     if side == CLIENT and mode == "answer":
-        request = f"GET / HTTP/1.0\r\nHost: {profile.sni or 'localhost'}\r\n\r\n"
-        text = b"".join(profile.send) or request.encode("utf-8", "surrogateescape")
-        return DataExchange("await reply"), [builtin.say(side, text)]
+        return DataExchange("await reply"), _request(profile, conversation)
+    if mode == "answer":
+        return DataExchange(mode, handler=partial(answers.answer, profile)), []
     if mode not in ("recorded", "any"):
         return DataExchange(mode, handler=profile.handler), []
     if side == CLIENT:
@@ -121,7 +124,14 @@ def _default_data(
         return DataExchange("until silence", whole=bool(profile.send)), turns
     if profile.send:
         return DataExchange("any"), _turns(side, profile.send)
+    if profile.starttls and mode == "recorded":
+        return DataExchange("handler", handler=profile.starttls.answer), []
     return DataExchange("echo" if mode == "recorded" else "until close"), []
+
+
+def _request(profile: Profile, conversation: Conversation) -> Iterator[Step]:
+    """It is drawn once the application protocol is known."""
+    yield builtin.say(CLIENT, answers.request(profile, conversation.first.alpn))
 
 
 def _turns(side: Side, texts: Iterable[bytes]) -> Iterator[Step]:
