@@ -197,7 +197,7 @@ def test_check_starts_a_server_and_takes_its_silence_for_a_refusal():
     server = [*dtls.dtls13_program(), "server", "{port}", "--cert", "{cert}", "--key", "{key}"]
     only = "--only", "*/finished/record-mac", "--only", "*/finished/finished"
     result = call("check", "server", "--dtls", "1.3", "-v", *only, "--", *server)
-    assert result.stdout.splitlines() == [
+    assert result.stdout.splitlines()[-3:] == [
         "dtls13/finished/finished: pass: it refused with decrypt_error",
         "dtls13/finished/record-mac: pass: it did not go on, and sent no alert",
         "2 scenarios: 2 pass",

@@ -62,7 +62,7 @@ def read_exact(text: bytes) -> list[Flow] | None:
 
     None also if it has a long flow, which `read_exact_rows` reads with less memory.
     """
-    flows, start = [], 0
+    flows, start = list[Flow](), 0
     while start < len(text) and len(flows) < limits.FLOWS:
         end = text.find(b"\n>>> ", start, start + limits.MIB) + 1 or len(text)
         header, _, rows = text[start : min(end, start + limits.MIB)].partition(b"\n")
