@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, utils
 
 import tlsreplay
-from tests.support import call, dtls_forger, mistaken_forger
+from tests.support import ROOT, call, dtls_forger, mistaken_forger
 from tests.support.dtls_forger import DTLS12, DTLS13, DtlsForger
 from tests.support.forger import EMS, TLS12, TLS13, C, S, u16, vec
 from tests.support.mistaken_forger import AES256_SHA384, DHE_RSA, ECDHE_CBC, ECDHE_SHA384, Mistaken
@@ -199,14 +199,16 @@ CASES = [
 
 
 def each(cases):
-    """One side and version of each always runs."""
-    params = []
+    """One way to make each mistake always runs."""
+    params, seen = [], set()
     for number, one in enumerate(cases):
         ways = [(version, side) for version in one.versions for side in one.sides]
         for index, (version, side) in enumerate(ways):
-            marks = () if index == number % len(ways) else pytest.mark.thorough
+            always_runs = index == number % len(ways) and one.cause not in seen
+            marks = () if always_runs else pytest.mark.thorough
             name = f"{one.cause}-{number}-{version:x}-{side}"
             params.append(pytest.param(one, version, side, id=name, marks=marks))
+        seen.add(one.cause)
     return params
 
 
@@ -351,3 +353,8 @@ def test_a_scheme_that_was_damaged_after_signing_is_no_mistake(has_keylog):
     forger.flows[1][1] = flight[:at] + b"\5" + flight[at + 1 :]  # SHA-384 for SHA-256
     findings = forger.verify(has_keylog).findings
     assert findings[0].level == "error" and not any(finding.cause for finding in findings)
+
+
+def test_the_manual_lists_every_mistake():
+    page = (ROOT / "docs" / "causes.md").read_text()
+    assert [mistake.id for mistake in causes.MISTAKES if f"`{mistake.id}`" not in page] == []

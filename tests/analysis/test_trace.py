@@ -142,7 +142,7 @@ def test_older_versions_against_the_second_tls(version, tmp_path):
     assert named(steps, "signed_content")["value"].startswith(forger.random[C].hex())
 
 
-@pytest.mark.parametrize("path", sampled(sorted(TRANSCRIPTS.rglob("*.txt")), 16), ids=str)
+@pytest.mark.parametrize("path", sampled(sorted(TRANSCRIPTS.rglob("*.txt")), 40), ids=str)
 def test_every_step_has_a_value_or_a_reason(path):
     result = call("show", "--trace", "--json", path)
     steps = [json.loads(line) for line in result.stdout.splitlines()]

@@ -13,6 +13,7 @@ from tlsreplay.endpoint.plugs import State
 from tlsreplay.formats.keylog import KeyLogEntry
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.keyring.sources import Sessions
+from tlsreplay.protocol.problems import Diagnosis
 from tlsreplay.protocol.state import Transport
 from tlsreplay.sides import Side, peer_of
 
@@ -59,6 +60,10 @@ class DoubleConnection:
 
     def _summary(self) -> Summary:
         raise NotImplementedError
+
+    def _diagnosis(self) -> Diagnosis | None:
+        """The peer's mistake, if one explains why the connection failed."""
+        return None
 
     def limit_work(self, is_overdue: Callable[[], bool]) -> None:
         """Have `receive` raise Interrupted, once `is_overdue` says so."""
@@ -195,7 +200,10 @@ class DoubleConnection:
                 self.end_of_stream()
             del self._chunks[passed:]
             summary = self._summary()._replace(unapplied=unapplied)
-            summary = summary._replace(problem=self._abort_reason or summary.problem)
+            problem = self._abort_reason or summary.problem
+            if problem and (diagnosis := self._diagnosis()):
+                problem += f"; {diagnosis.text}"
+            summary = summary._replace(problem=problem)
             transcript = self._transcript(summary.keylog)
             self._result = Result(self._side, transcript, summary, self._sessions, self._recording)
         return self._result

@@ -125,6 +125,8 @@ class DoubleFactory:
         self.side, self.profile, self.recording = side, profile, recording
         self.recorded_steps = RecordedSteps(recording) if recording else None
         self.exact = profile.exact
+        if recording and self.exact:
+            recording.transcript.require_derived("--exact")
         self.faults, self._notes = list(faults), list(notes)
         self.certificate_faults = certificate_faults_of(self.faults)
         self.sessions = Sessions(profile.psks)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from tlsreplay import limits
 from tlsreplay.addresses import Address
+from tlsreplay.analysis import causes
 from tlsreplay.analysis.verify import Analysis
 from tlsreplay.double import srtp
 from tlsreplay.double.connection import DoubleConnection
@@ -13,6 +14,7 @@ from tlsreplay.double.script.runner import ScriptRunner
 from tlsreplay.double.timeline import Timeline
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.keyring.sources import Sessions
+from tlsreplay.protocol.problems import Diagnosis
 
 _CLOSING_SECONDS = 3.0  # for a datagram that answers our close, which may be lost or never sent
 
@@ -146,6 +148,12 @@ class ScriptedConnection(DoubleConnection):
                 log.notes.append(f"the {peer} closed within a record")
         self.runner.peer_is_gone()
         self._respond(b"")
+
+    def _diagnosis(self) -> Diagnosis | None:
+        conversation, problem = self.endpoint.conversation, self.endpoint.refused_for
+        if problem:
+            return causes.explained(conversation, problem).diagnosis
+        return causes.in_unopened_records(conversation)  # DTLS drops them without a word
 
     def _summary(self) -> Summary:
         endpoint, runner = self.endpoint, self.runner

@@ -47,6 +47,7 @@ class Endpoint:
         self.prelude = prelude or Prelude(self.side)
         self.sender = Sender(link, self.faults, self._sent)
         self.failure: str | None = None  # why we broke off, if we did
+        self.refused_for: Problem | None = None  # of the peer's, if that was why
         self.last_drop: str | None = None  # why the link last dropped a record
         self.excused: dict[Rule, str] = {}  # what the peer broke just as the recording does
         self.on_sent: list[Callable[[m.Message], None]] = []
@@ -158,6 +159,8 @@ class Endpoint:
             excused = is_ours or self.tolerance.excuses(event.sender, event.name, problem)
             if matters and not excused:
                 alert = "internal_error" if event.sender == self.side else problem.alert
+                if event.sender != self.side and not self.failure:
+                    self.refused_for = problem
                 raise FatalAlert(alert, _described(event, problem))
             if matters and problem.rule and event.sender != self.side and not is_ours:
                 self.excused.setdefault(problem.rule, _described(event, problem))

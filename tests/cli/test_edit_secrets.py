@@ -1,0 +1,109 @@
+"""An edited file is sealed with the secrets that its handshake gives, or else it is marked."""
+
+import shutil
+
+import pytest
+
+import tlsreplay
+from tests.support import TRANSCRIPTS, call, sampled
+from tests.support.forger import TLS12, TLS13, C, Forger
+from tlsreplay.double.connection import converse
+from tlsreplay.double.factory import make_factory
+
+NEW_RANDOM = "flip:ServerHello.random"
+OPTIONS = [
+    {"tls": "1.3"},
+    {"tls": "1.3", "group": "X25519MLKEM768"},
+    {"tls": "1.3", "group": "ffdhe2048"},
+    {"tls": "1.2", "cipher": "TLS_RSA_WITH_AES_128_GCM_SHA256"},
+    {"tls": "1.2", "cipher": "TLS_DHE_RSA_WITH_AES_128_GCM_SHA256"},
+    {"tls": "1.2", "group": "secp384r1"},
+    {"dtls": "1.3"},
+]
+
+
+def edit(folder, *words):
+    return call("edit", "in.txt", "-o", "out.txt", *words, cwd=folder)
+
+
+def secrets(path):
+    return {entry.secret for entry in tlsreplay.load(path).keylog if entry.label != "SHARED_SECRET"}
+
+
+@pytest.mark.parametrize("source", ["saved", "client", "server"])
+@pytest.mark.parametrize("options", sampled(OPTIONS, 7), ids=str)
+def test_the_saved_secret_and_either_sides_seed_give_the_same_new_secrets(
+    options, source, tmp_path
+):
+    sides = (make_factory(side, None, seed=side, **options) for side in ("client", "server"))
+    transcript = converse(*(factory.connection() for factory in sides))[0].transcript
+    tlsreplay.dump(transcript, tmp_path / "in.txt")
+    if source != "saved":
+        (tmp_path / "in.txt.keylog").unlink()
+    done = edit(tmp_path, NEW_RANDOM, *(() if source == "saved" else ("--seed", source)))
+    assert done.returncode == 0, done.output
+    assert secrets(tmp_path / "out.txt").isdisjoint(entry.secret for entry in transcript.keylog)
+    shared = [entry for entry in transcript.keylog if entry.label == "SHARED_SECRET"]
+    report = tlsreplay.verify(
+        tlsreplay.Transcript(tlsreplay.load(tmp_path / "out.txt").flows, shared)
+    )
+    assert (report.status, report.finished) == ("verified", 2)
+
+
+@pytest.fixture(params=[TLS12, TLS13])
+def forger(request, tmp_path):
+    forger = Forger(request.param)
+    tlsreplay.dump(forger.transcript(), tmp_path / "in.txt")
+    (tmp_path / "key.hex").write_text(forger.private[C].hex())
+    return forger
+
+
+def test_an_ephemeral_key_gives_the_new_secrets(forger, tmp_path):
+    assert edit(tmp_path, NEW_RANDOM, "--key", "key.hex").returncode == 0
+    (tmp_path / "out.txt.keylog").unlink()
+    assert call("verify", "out.txt", "--key", "key.hex", cwd=tmp_path).returncode == 0
+
+
+def test_without_one_the_file_is_marked_and_is_only_a_script(forger, tmp_path):
+    done = edit(tmp_path, NEW_RANDOM)
+    assert done.returncode == 3 and "kept the recorded secrets" in done.stderr
+    assert (tmp_path / "out.txt.keylog").read_text().startswith("# NOT_DERIVED")
+    for words in ("export out.txt --raw -o raw", "serve out.txt --exact"):
+        refused = call(*words.split(), cwd=tmp_path)
+        assert refused.returncode == 2 and "no library can follow its bytes" in refused.stderr
+    assert not (tmp_path / "raw").exists()
+    sides = (make_factory(side, tmp_path / "out.txt") for side in ("client", "server"))
+    assert all(result.ok for result in converse(*(factory.connection() for factory in sides)))
+
+
+def test_the_mark_stays_until_the_secrets_are_derived(forger, tmp_path):
+    edit(tmp_path, NEW_RANDOM)
+    again = ("edit", "out.txt", "-o", "out.txt", "set:ApplicationData.data=00")
+    assert call(*again, cwd=tmp_path).returncode == 3
+    assert (
+        call(
+            *again[:-1], "set:ApplicationData.data=01", "--key", "key.hex", cwd=tmp_path
+        ).returncode
+        == 0
+    )
+    assert "NOT_DERIVED" not in (tmp_path / "out.txt.keylog").read_text()
+
+
+@pytest.mark.parametrize("change", ["set:ApplicationData.data=00", "client:corrupt:Finished"])
+def test_a_change_that_moves_no_secret_needs_no_key(forger, change, tmp_path):
+    assert edit(tmp_path, change).returncode == 0
+    assert secrets(tmp_path / "out.txt") == secrets(tmp_path / "in.txt")
+
+
+def test_a_saved_secret_is_not_that_of_another_key_share(tmp_path):
+    sides = (make_factory(side, None, tls="1.3") for side in ("client", "server"))
+    result = converse(*(factory.connection() for factory in sides))[0]
+    tlsreplay.dump(result.transcript, tmp_path / "in.txt")
+    assert edit(tmp_path, "flip:ServerHello.extensions.key_share.key_exchange").returncode == 3
+
+
+def test_a_changed_rsa_ciphertext_moves_the_master_secret(tmp_path):
+    for ending in ("", ".keylog"):
+        shutil.copy(TRANSCRIPTS / f"tls11-rsa-aes-cbc.txt{ending}", tmp_path / f"in.txt{ending}")
+    done = edit(tmp_path, "flip:ClientKeyExchange.encrypted_pre_master_secret")
+    assert done.returncode == 3, done.output
