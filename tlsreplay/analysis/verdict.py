@@ -10,7 +10,7 @@ from tlsreplay.analysis.reading import Entry
 from tlsreplay.analysis.refusals import Refusals
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.conversation import Conversation
-from tlsreplay.protocol.problems import Cause, Problem, broken, note, unchecked
+from tlsreplay.protocol.problems import Problem, Topic, broken, note, unchecked
 from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import SIDES, Side, peer_of
 from tlsreplay.wire import compression
@@ -132,9 +132,9 @@ def _judged(
         entry, problem = entries[index], policy.applied(problem)
         if problem.rule and problem.rule.id in _BY_PEERS_WORD and peer_of(entry.sender) in unread:
             continue
-        if problem.cause is Cause.SKIPPED_EARLY_DATA and conversation.first.early_data_accepted:
+        if problem.topic is Topic.SKIPPED_EARLY_DATA and conversation.first.early_data_accepted:
             problem = conversation.keys.secrets[0, "CLIENT_EARLY_TRAFFIC_SECRET"].missing
-        elif problem.cause is Cause.GIVEN_PSK and not _is_psk_proven(conversation, problem):
+        elif problem.topic is Topic.GIVEN_PSK and not _is_psk_proven(conversation, problem):
             problem = unchecked(f"{problem.text}, and nothing shows which is wrong", problem.field)
         elif problem.kind == "illegal" and not isinstance(entry.message, m.Prelude):
             problem = refusals.excuse(index, problem)

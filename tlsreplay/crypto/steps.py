@@ -120,7 +120,8 @@ class Hmac(Step):
         return f"HMAC-{self.hash.upper()}"
 
     def compute(self) -> bytes:
-        return hmac(self.hash, *(step.value for step in self.inputs.values()))
+        key, data = self.inputs.values()
+        return hmac(self.hash, data=data.value, key=key.value)  # the likelier to be unknown first
 
 
 @dataclass(eq=False, repr=False)

@@ -36,7 +36,7 @@ from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.keyring.keyring import Keyring
 from tlsreplay.pki import seeds
 from tlsreplay.protocol.conversation import Conversation
-from tlsreplay.protocol.problems import Cause
+from tlsreplay.protocol.problems import Topic
 from tlsreplay.sides import CLIENT, SIDES, Side, peer_of
 from tlsreplay.transport.link import Link, LinkSettings
 from tlsreplay.transport.links import RECORDED_LINKS, link_for
@@ -263,7 +263,7 @@ class _Resealing:
             )
             yield f"{how}, because deriving new ones needs a private key (--seed or --key gives it)"
         problems = (p for entry in self.recording.report.messages for p in entry.event.problems)
-        has_binder = any(problem.cause is Cause.UNKNOWN_PSK for problem in problems)
+        has_binder = any(problem.topic is Topic.UNKNOWN_PSK for problem in problems)
         if has_binder and old.client_hello != new.get(CLIENT, m.ClientHello):
             yield "kept a binder that no longer fits the hello, because its PSK is unknown"
 

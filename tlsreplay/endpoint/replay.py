@@ -17,7 +17,7 @@ from tlsreplay.endpoint.prelude import Prelude
 from tlsreplay.endpoint.script import RecordedSteps, Step, Tolerance
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
-from tlsreplay.protocol.problems import Cause, note
+from tlsreplay.protocol.problems import Topic, note
 from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event, Unread
 from tlsreplay.transport.link import Link, LinkSettings
@@ -112,7 +112,7 @@ def _datagrams(analysis: Analysis, side: Side, kind: type[RecordedLink]) -> byte
 
 def _is_copied(event: Event) -> bool:
     """Whether bytes that did not open are such as their receiver did without."""
-    return event.is_incidental or any(p.cause is Cause.SKIPPED_EARLY_DATA for p in event.problems)
+    return event.is_incidental or any(p.topic is Topic.SKIPPED_EARLY_DATA for p in event.problems)
 
 
 def replay(analysis: Analysis, side: Side) -> Replay:
@@ -140,13 +140,13 @@ def replay(analysis: Analysis, side: Side) -> Replay:
 
 def _notes(analysis: Analysis, side: Side) -> tuple[Finding, ...]:
     """What was copied because it could not be computed, and what is wrong though reproduced."""
-    report, copied = analysis.report, (Cause.UNKNOWN_PSK, Cause.SKIPPED_EARLY_DATA)
+    report, copied = analysis.report, (Topic.UNKNOWN_PSK, Topic.SKIPPED_EARLY_DATA)
     own = (entry for entry in report.messages if entry.sender == side)
     copies = {
         finding(e.inner if e.inner and p.earlier else e, p)
         for e in own
         for p in e.event.problems
-        if p.cause in copied
+        if p.topic in copied
     }
     notes = []
     for found in report.findings:

@@ -14,7 +14,7 @@ from tlsreplay.endpoint.wrong_proofs import WrongProof, wrong_proof
 from tlsreplay.keyring.keyring import EchSecret
 from tlsreplay.protocol.keys import ech as ech_keys
 from tlsreplay.protocol.keys.secrets import Epoch
-from tlsreplay.protocol.problems import Cause, Problem
+from tlsreplay.protocol.problems import Problem, Topic
 from tlsreplay.protocol.rules.catalogue import RULES, Rule
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import SERVER, Side
@@ -195,7 +195,7 @@ def _boundaries(entry: Entry) -> tuple[RecordBoundary, ...]:
 def _unreadable(step: Step, entry: Entry, data: bytes) -> Step:
     """The step that sends what does not decode as its bytes, since that may be under test."""
     event, record = entry.event, entry.event.fragments[0].record
-    if any(problem.cause is Cause.SKIPPED_EARLY_DATA for problem in event.problems):
+    if any(problem.topic is Topic.SKIPPED_EARLY_DATA for problem in event.problems):
         return Step(step.sender, SkippedEarlyData, SkippedEarlyData(data), step.boundaries)
     if event.unread is Unread.CIPHERTEXT or not step.breaks_rule:
         return step
@@ -211,7 +211,7 @@ def _without_known_binders(hello: m.ClientHello, problems: list[Problem]) -> m.C
     psks = hello.get(ext.OFFERED_PSKS)
     if not psks or hello.all_extensions[-1].form is not ext.OFFERED_PSKS:
         return hello
-    unknown = {problem.field for problem in problems if problem.cause is Cause.UNKNOWN_PSK}
+    unknown = {problem.field for problem in problems if problem.topic is Topic.UNKNOWN_PSK}
     binders = tuple(
         binder if f"extensions.pre_shared_key.binders.{index}" in unknown else bytes(len(binder))
         for index, binder in enumerate(psks.binders)

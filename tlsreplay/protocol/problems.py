@@ -9,7 +9,7 @@ from tlsreplay.protocol.rules.catalogue import RULES, Level, Rule
 from tlsreplay.wire.messages import Message
 
 
-class Cause(Enum):
+class Topic(Enum):
     """What a problem is about, where only the rest of the conversation can tell what it means."""
 
     UNKNOWN_PSK = auto()  # a binder cannot be checked
@@ -35,7 +35,7 @@ class Problem(NamedTuple):
     field: str | None = None  # a dotted path in the message's layout; None for the whole message
     rule: Rule | None = None  # the one that is broken
     earlier: Message | None = None  # the message at fault, if only a later one could show it
-    cause: Cause | None = None
+    topic: Topic | None = None
     expected: bytes | None = None  # the value that the field should have, if that is known
     # The check that failed, once for each candidate for its secret. analysis/causes/ varies it.
     failed_checks: LazySteps | None = None
@@ -74,9 +74,9 @@ def broken(rule_id: str, field: str | None, text: str) -> Problem:
     return Problem("forged" if rule.level is Level.PROOF else "illegal", text, field, rule)
 
 
-def unchecked(text: str, field: str | None = None, cause: Cause | None = None) -> Problem:
-    return Problem("unchecked", text, field, cause=cause)
+def unchecked(text: str, field: str | None = None, topic: Topic | None = None) -> Problem:
+    return Problem("unchecked", text, field, topic=topic)
 
 
-def note(text: str, field: str | None = None, cause: Cause | None = None) -> Problem:
-    return Problem("note", text, field, cause=cause)
+def note(text: str, field: str | None = None, topic: Topic | None = None) -> Problem:
+    return Problem("note", text, field, topic=topic)

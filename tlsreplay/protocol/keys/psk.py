@@ -10,7 +10,7 @@ from tlsreplay.crypto.steps import Given, Join, Missing, Step, hash_of
 from tlsreplay.keyring.keyring import Candidate, Session
 from tlsreplay.protocol.keys.schedule import Keys
 from tlsreplay.protocol.keys.secrets import Epoch, Secret, TrafficKeys
-from tlsreplay.protocol.problems import Cause, Problem, broken, comparison, note
+from tlsreplay.protocol.problems import Problem, Topic, broken, comparison, note
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -93,7 +93,7 @@ def check_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> Iterator[Pr
         if not secret.candidates:
             text = "the binder is not checked, because its PSK is unknown"
             keys.traced(Missing("binder", {}, UNKNOWN))
-            yield note(text, field, Cause.UNKNOWN_PSK)
+            yield note(text, field, Topic.UNKNOWN_PSK)
             continue
         expected = keys.traced(compute(secret.proven or secret.candidates[0], size))
         if secret.proven:
@@ -103,7 +103,7 @@ def check_binders(h: Handshake, keys: Keys, hello: m.ClientHello) -> Iterator[Pr
             problem = problem.expecting(expected.value)
         else:
             problem = broken("binder", field, "the binder does not match the given PSK")
-            problem = problem._replace(cause=Cause.GIVEN_PSK)
+            problem = problem._replace(topic=Topic.GIVEN_PSK)
         yield problem.failing(comparison(expected, binder))
 
 

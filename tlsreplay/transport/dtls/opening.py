@@ -11,7 +11,7 @@ from tlsreplay import limits
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
-from tlsreplay.protocol.problems import Cause, Problem, broken, note, unchecked
+from tlsreplay.protocol.problems import Problem, Topic, broken, note, unchecked
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import Side
 from tlsreplay.transport.dtls import epochs, records
@@ -26,7 +26,7 @@ from tlsreplay.wire.registry import DTLS_CONTENT_TYPES, HANDSHAKE, HANDSHAKE_TYP
 
 AFTER_GAP = unchecked("cannot be read, because a message before it is missing or does not open")
 _CLIENT_HELLO = bytes([HANDSHAKE_TYPES["ClientHello"]])
-_SKIPPED = note("early data that cannot be opened is skipped", cause=Cause.SKIPPED_EARLY_DATA)
+_SKIPPED = note("early data that cannot be opened is skipped", topic=Topic.SKIPPED_EARLY_DATA)
 
 Opened = Iterator[ReceivedRecord | Event]
 

@@ -11,7 +11,7 @@ from tlsreplay.formats.transcript import Flow
 from tlsreplay.protocol import order
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch, TrafficKeys
-from tlsreplay.protocol.problems import Cause, Problem, Problems, broken, note, unchecked
+from tlsreplay.protocol.problems import Problem, Problems, Topic, broken, note, unchecked
 from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
 from tlsreplay.transport.datagrams import Datagram, DatagramReader
@@ -93,7 +93,7 @@ class DtlsReader(DatagramReader):
             peer = self._receivers[peer_of(sender)]
             self._hindsight.take(event)
             if event.unread is Unread.CIPHERTEXT:
-                if event.problems[0].cause is not Cause.SKIPPED_EARLY_DATA:
+                if event.problems[0].topic is not Topic.SKIPPED_EARLY_DATA:
                     self._dropped[sender, event.stream_offset(0)] = event.problems.pop()
                     self._drops[sender] = event.stream_offset(0)
             elif not event.unread:

@@ -10,7 +10,7 @@ from tlsreplay import limits
 from tlsreplay.protocol import order
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
-from tlsreplay.protocol.problems import Cause, Problem, broken, note, unchecked
+from tlsreplay.protocol.problems import Problem, Topic, broken, note, unchecked
 from tlsreplay.sides import CLIENT, Side
 from tlsreplay.transport.cipher import RecordCipher, RecordCiphers
 from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, Unread, deliver
@@ -31,7 +31,7 @@ from tlsreplay.wire.registry import (
 
 _TLS13_EXPANSION = 256
 _MOST_CARRIED = 8
-_SKIPPED = note("early data that cannot be opened is skipped", cause=Cause.SKIPPED_EARLY_DATA)
+_SKIPPED = note("early data that cannot be opened is skipped", topic=Topic.SKIPPED_EARLY_DATA)
 # Added after a broken rule, so that the verdict is `partial` even if the peer rightly refused.
 _NOT_CHECKED = unchecked("it cannot be read, so what it holds is not checked")
 
