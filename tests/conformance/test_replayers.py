@@ -114,6 +114,12 @@ def test_regen_keeps_a_saved_run_up_to_date(tmp_path, side):
     assert "is untested" in regen(binary=program("false"))[1]
     assert contents(saved) == files
 
+    # A known fault stays one, and is stale once the library has mended it.
+    (saved / "index.jsonl").write_bytes(files["index.jsonl"].replace(b'"pass"', b'"accepted"'))
+    assert "result accepted -> pass" in regen("--check")[1]
+    assert regen(binary=replayers.mbedtls(checks_finished=False))[0] == 0
+    assert regen()[0] == 0 and contents(saved) == files
+
     (saved / "tls13_finished_finished.txt").unlink()
     assert "tls13_finished_finished.txt: differs" in regen("--check")[1]
     assert "tls12/finished/finished: is no longer run" in regen(only=[FINISHED])[1]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import ssl
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support import COMMAND, call, program
+from tests.support import COMMAND, ROOT, call, program
 from tests.support.programs import DEADLINE, finished, read_until, started
 from tlsreplay import limits
 from tlsreplay.double.connection import converse
@@ -111,6 +112,26 @@ def meet(hosts, name, **options):
 @pytest.mark.parametrize("kind", sorted(CERTIFICATE_FAULTS.keys() - {"wrong-curve"}))
 def test_each_certificate_fault_is_a_host(hosts, kind):
     assert meet(hosts, f"{kind}.localhost").applied_faults == [f"cert:{kind}"]
+
+
+def test_each_host_of_the_manuals_tables_is_one(hosts):
+    page = (ROOT / "docs" / "recipes.md").read_text().partition("## In place of badssl.com")[2]
+    tables = "".join(re.findall(r"\| Host \| Options .*?\n\n", page, re.DOTALL))
+    rows = re.findall(r"^\| (.+?) \| `(.+?)` \|", tables, re.MULTILINE)
+    assert len(rows) > 20
+    for names, options in rows:
+        words = [
+            word.removeprefix("--").replace("-", "_") if word[0] == "-" else word
+            for word in options.split()
+        ]
+        given = dict(zip(words[::2], [*words[1::2], True], strict=False))
+        offer = {
+            key: given[key] for key in given.keys() & {"tls", "cipher", "group", "client_auth"}
+        }
+        for name in names.split(", "):
+            result = meet(hosts, f"{name}.badssl.com", **offer)
+            assert result.report.outcome == "completed", name
+            assert result.applied_faults == [given[key] for key in given.keys() & {"fault"}]
 
 
 def test_a_session_of_a_healthy_host_does_not_get_past_a_faulty_one(hosts):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, chdir
 
+from tlsreplay.conformance.baseline import Baseline
 from tlsreplay.conformance.clients import CommandClient
 from tlsreplay.conformance.judge import Outcome
 from tlsreplay.conformance.peer import Peer, files_for
@@ -37,13 +38,7 @@ def refresh(run: Run, top: str, may_write: bool) -> list[str]:
     with chdir(top or "."):
         outcomes = _play(run, chosen)
     # Otherwise a check that the library has lost would become a known fault, with nobody asked.
-    if worse := [
-        f"{each.scenario.name}: {was} -> {each.verdict}: {each.detail}"
-        for each in outcomes
-        if (was := saved.old.get(each.scenario.name, {}).get("result", each.verdict))
-        != each.verdict
-        and each.fails(strict=was == "pass")
-    ]:
+    if worse := list(_worse(saved, outcomes)):
         reason = "results got worse; to accept one, delete its line from index.jsonl"
         raise CaseFailed(reason, _shortened(worse))
     changes = list(_changes(saved, outcomes))
@@ -72,6 +67,15 @@ def _play(run: Run, chosen: Sequence[Scenario]) -> list[Outcome]:
         if not is_repeatable(runner.trials):
             raise CaseFailed(NOT_REPEATABLE)
     return outcomes
+
+
+def _worse(saved: SavedRun, outcomes: Sequence[Outcome]) -> Iterator[str]:
+    results = {name: row["result"] for name, row in saved.old.items()}
+    known = Baseline([f"{name} # {was}" for name, was in results.items() if was != "pass"])
+    for each in outcomes:
+        name = each.scenario.name
+        if name in results and each.fails(strict=True) and not known.excuses(each):
+            yield f"{name}: {results[name]} -> {each.verdict}: {each.detail}"
 
 
 def _changes(saved: SavedRun, outcomes: Sequence[Outcome]) -> Iterator[str]:
