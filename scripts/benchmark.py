@@ -226,6 +226,19 @@ def comparison(work: Path, goldens: Path, keys: Path, other: Path) -> Rows:
     (us, them), count = _shim_times(work, *checkouts)
     yield f"shim, {count} files", f"{us:.1f} s, {them / us:.2f} times as fast as {them:.1f} s"
     yield from bench_import.compare(work, other)
+    yield _check_rates(work, checkouts)
+
+
+def _check_rates(work: Path, checkouts: tuple[Path, Path]) -> tuple[str, str]:
+    """Each has its own scenarios, so it counts those that are not skipped. Needs Go on PATH."""
+    server = check_libraries.command_of("go-server", work)
+    commands: list[Command] = [
+        [*_command_of(path), "check", "server", "--json", "--", *server] for path in checkouts
+    ]
+    rows = (map(json.loads, output_of(command).splitlines()) for command in commands)
+    counts = [sum(row["result"] != "skipped" for row in each) for each in rows]
+    us, them = (n / taken for n, taken in zip(counts, race(*commands, runs=3), strict=True))
+    return "check Go's server", f"{us:.0f} scenarios a second, {us / them:.2f} times {them:.0f}"
 
 
 def check(work: Path, goldens: Path, keys: Path) -> Rows:

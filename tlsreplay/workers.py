@@ -14,7 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _PARTS_EACH = 16
-_work: Any = None  # in a worker of `shared_map`, its function
+_work: Any = None  # in a worker, the function that its pool was given
 
 
 def pool(count: int, work: object = None) -> Executor:
@@ -29,7 +29,7 @@ def shared_map(work: Callable[[T], R], items: Sequence[T], count: int) -> list[R
     part = len(items) // (count * _PARTS_EACH) + 1
     with pool(count, work) as workers:
         try:
-            return list(workers.map(_call, items, chunksize=part))
+            return list(workers.map(call, items, chunksize=part))
         except BrokenExecutor:
             raise Error("a worker process has died; --jobs 1 may show why") from None
         except KeyboardInterrupt:
@@ -43,7 +43,8 @@ def _keep(work: object) -> None:
     _work = work
 
 
-def _call(item: object) -> Any:
+def call(item: object) -> Any:
+    """To be submitted to a pool: it passes the item to the `work` that the pool was given."""
     return _work(item)
 
 

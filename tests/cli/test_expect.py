@@ -60,6 +60,7 @@ NOT_IN_ONE_FILE = (
     "certificate-dates",
     "certificate-name",
     "certificate-trusted",
+    "premaster-padding",
     "premaster-version",
 )
 

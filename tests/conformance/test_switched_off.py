@@ -13,6 +13,9 @@ from tlsreplay.conformance.trials import Trials
 
 # Where there is no way to go on, so that a side without the check fails all the same.
 NO_WAY_ON = {
+    "the record holds nothing to go on with": "/record-mac-like-*no-* /record-mac-like-only-padding"
+    " /record-mac-like-*beyond-record",
+    "cryptography hides wrong RSA padding": "/premaster-padding-*",
     "our reader cannot find the next record after this one": "/record-header"
     " /record-content-type-unknown tls12/*/record-size-ciphertext",
     "our reader takes nothing in the clear once it has keys": "/record-protected"

@@ -86,6 +86,8 @@ def test_a_scenario(scenario, ca):
         too_new = rule.id == "suite-version" and scenario.name.partition("/")[0][-2:] < "12"
         own = {"resumption-offer"} if scenario.name.endswith("of-session") else set()
         assert found == ({"suite-offer-version"} if too_new else own)
+    elif rule and rule.id == "premaster-padding":
+        assert found == set()  # RSA decryption hides wrong padding, even from who has the key
     elif found == {"datagram-opens"}:  # which is all that is said of a record that was dropped
         assert rule.id in ("record-header", "record-epoch", "fragment-bounds")
     else:
@@ -131,6 +133,8 @@ def test_every_rule_can_be_broken_on_purpose():
     unbroken = RULES.keys() - {scenario.rule_id for scenario in scenarios() + dtls_scenarios()}
     # No double speaks what these are about. tests/protocol/test_legacy_rules.py breaks them.
     legacy = {rule.id for rule in RULES.values() if rule.topic == RULES["raw-key-count"].topic}
+    # These take a whole run: see tests/conformance/test_violations.py.
+    legacy |= {rule.id for rule in RULES.values() if rule.topic == RULES["random-fresh"].topic}
     # Recordings break these, in tests/transport.
     datagrams = {rule.id for rule in RULES.values() if rule.topic == "QUIC"}
     datagrams |= {"ack-epoch", "ack-records", "connection-id", "connection-id-update"}

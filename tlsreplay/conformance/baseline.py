@@ -15,6 +15,7 @@ from functools import cache
 from typing import NamedTuple, Self
 
 from tlsreplay.conformance.judge import Outcome, Verdict
+from tlsreplay.conformance.violations import is_violation_name
 from tlsreplay.double.scenarios import Scenario
 from tlsreplay.double.scenarios.by_transport import all_scenarios
 from tlsreplay.errors import FormatError, UsageError
@@ -27,6 +28,7 @@ _BADNESS: dict[str, int] = {
     "tolerated": 2,
     "accepted": 3,
     "refused": 3,
+    "violated": 3,
     "hung": 4,
     "crashed": 5,
 }
@@ -99,7 +101,7 @@ class Baseline:
     def unknown(self) -> Iterator[tuple[int, str]]:
         """The number and name of each line that names no scenario."""
         for number, line in enumerate(self._lines, 1):
-            if line.name and line.name not in _sides_by_name():
+            if line.name and line.name not in _sides_by_name() and not is_violation_name(line.name):
                 yield number, line.name
 
     def lists(self, scenario: Scenario) -> bool:

@@ -14,12 +14,13 @@ Verdict = Literal[
     "refused",
     "hung",
     "crashed",
+    "violated",
     "wrong-alert",
     "tolerated",
     "skipped",
     "untested",
 ]
-FAILING: tuple[Verdict, ...] = ("accepted", "refused", "hung", "crashed")
+FAILING: tuple[Verdict, ...] = ("accepted", "refused", "hung", "crashed", "violated")
 FAILING_IF_STRICT: tuple[Verdict, ...] = ("wrong-alert", "tolerated")
 NOT_RUN: tuple[Verdict, ...] = ("skipped", "untested")
 DECLINED = "it declined the session"

@@ -2,17 +2,37 @@
 
 import os
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tlsreplay.conformance.repeatable import RepeatableFactory
+from tlsreplay.conformance.witness import Seen, WatchedFactory
 from tlsreplay.double.factory import DoubleFactory, make_factory
+from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.options import checked
+from tlsreplay.double.profile import make_profile
 from tlsreplay.double.result import Result, timeline_of
+from tlsreplay.double.scenarios import Setup
 from tlsreplay.double.timeline import Kind, Timeline
 from tlsreplay.double.transports import VERSIONS, Spoken
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.protocol.state import TLS, Transport
 from tlsreplay.sides import SERVER, Side, peer_of
+
+# A DTLS peer that lets this much of the timeout pass after a flaw has refused it.
+_SILENT_SHARE = 0.25
+
+
+class Plan(NamedTuple):
+    """What a double is to play. Of two connections, the first gives the client a session."""
+
+    setup: Setup
+    connections: int = 1
+    faults: Sequence[Fault] = ()
+    is_legal: bool = False  # the peer has to take those faults
+    guess: int = 0  # how often it has been played before, with keys that had to be guessed
 
 
 class Attempt(NamedTuple):
@@ -27,6 +47,7 @@ class Attempt(NamedTuple):
     timed_out: bool = False
     ended: float = 0  # by the monotonic clock
     first: Transcript | None = None  # in a seeded run, the connection that gave it a session
+    seen: Seen = Seen()  # of what the peer itself sent
 
     @property
     def timeline(self) -> Timeline:
@@ -63,8 +84,32 @@ class Peer:
         self.stop = threading.Event()  # set to end the connections that are under way
 
     def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:
-        """Play `factory` against the peer. Of two connections, the first gives it a session."""
+        """Play `factory` against the peer."""
         raise NotImplementedError
+
+    def factory(self, plan: Plan) -> WatchedFactory:
+        """Raises UsageError if the plan does not go with the user's options."""
+        side = peer_of(self.side)
+        profile = make_profile(side, checked(plan.setup.options | self.options))
+        kind = WatchedFactory if profile.seed is None else RepeatableFactory
+        factory = kind(side, profile, None, [*plan.setup.faults, *plan.faults])
+        factory.has_legal_faults = plan.is_legal
+        factory.silence_limit = None if plan.is_legal else self.timeout * _SILENT_SHARE
+        if plan.guess and factory.values_seed is not None:  # or it would guess the same again
+            factory.values_seed += f"/{plan.guess}"
+        return factory
+
+    def play(self, plan: Plan) -> Attempt:
+        factory, start = self.factory(plan), time.monotonic()
+        attempt = self.attempt(factory, plan.connections)
+        return attempt._replace(
+            timed_out=time.monotonic() - start >= self.timeout,
+            first=factory.first_transcript if isinstance(factory, RepeatableFactory) else None,
+            seen=factory.seen,
+        )
+
+    def expect_jobs(self, count: int) -> None:
+        """So many threads are about to call `play`, for a long run."""
 
     @property
     def versions(self) -> Sequence[str | None]:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
+from tlsreplay.conformance.witness import WatchedFactory
 from tlsreplay.double.connection import DoubleConnection
-from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.transport.stream.records import BadHeader, read_record
 
 
-class RepeatableFactory(DoubleFactory):
+class RepeatableFactory(WatchedFactory):
     """Timing decides how much one read returns, so each record is answered before the next."""
 
     @cached_property

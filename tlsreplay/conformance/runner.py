@@ -23,6 +23,7 @@ from tlsreplay.sides import SERVER, Side
 
 # So many attempts that time out again when they run alone show that the load is not the cause.
 _TIMEOUTS_TO_BELIEVE = 5
+_LONG_RUN = 100  # scenarios, for which it pays to start more processes
 _MOST_UNEXPLAINED = 3  # after so many stops that no scenario causes alone, the run ends
 # How long a server is watched for a crash that follows its last word: at first, and at the most.
 _SOON, _LATER = 0.3, 2.0
@@ -76,9 +77,11 @@ class Runner:
     def run(
         self, chosen: Sequence[Scenario], tick: Callable[[], None] = lambda: None
     ) -> list[Outcome]:
-        """The outcomes, in the order of their scenarios."""
+        """The outcomes, in the order of their scenarios, and then the rules that the peer broke."""
         self._played, self._tick = {}, tick
         self._start(chosen)
+        if self.jobs > 1 and len(chosen) >= _LONG_RUN and not self.stopped:
+            self.peer.expect_jobs(self.jobs)
         pending = deque(_batches(chosen, self.peer.batch_size, self.jobs))
         while pending and not self.stopped:
             self._investigate(*self._together(pending))
@@ -86,7 +89,8 @@ class Runner:
             self._repeat_timeouts()
         if not self.stopped:
             self._investigate(self.peer.trouble(_SOON), [])
-        return _with_crashed_controls(self._outcome(scenario) for scenario in chosen)
+        outcomes = _with_crashed_controls(self._outcome(scenario) for scenario in chosen)
+        return outcomes + self.trials.violations.outcomes
 
     def _outcome(self, scenario: Scenario) -> Outcome:
         if played := self._played.get(scenario.name):

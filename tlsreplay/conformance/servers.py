@@ -1,5 +1,6 @@
 """A server under test: at an address, or a command that is started again whenever it dies."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -8,7 +9,8 @@ from typing import Any
 
 from tlsreplay import addresses
 from tlsreplay.conformance.crashes import crash_of, find_report
-from tlsreplay.conformance.peer import Attempt, Peer
+from tlsreplay.conformance.peer import Attempt, Peer, Plan
+from tlsreplay.conformance.sharing import SharedClients
 from tlsreplay.double.factory import DoubleFactory, make_factory
 from tlsreplay.double.timeline import Kind
 from tlsreplay.errors import Error
@@ -138,6 +140,8 @@ class CommandServer(RunningServer):
         super().__init__((addresses.LOOPBACK, 0), timeout, given, transport)
         self.command, self.files = command, files
         self.is_pinning = holds(command, "fingerprint")
+        self._stack = stack
+        self._clients: SharedClients | None = None
         self._process_stack = stack.enter_context(ExitStack())
         self._why_stopped = self._start()
 
@@ -171,10 +175,24 @@ class CommandServer(RunningServer):
             self.recover()
         return 1 if second.failure else Peer.default_jobs(self)
 
-    def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:
+    def expect_jobs(self, count: int) -> None:
+        """Our side takes far more time than a server's. Over UDP, a client may restart it."""
+        if hasattr(os, "fork") and not self.transport.has_datagrams and not self._clients:
+            self._clients = SharedClients(self._play_at, count)
+            self._stack.callback(self._clients.close)
+
+    def _play_at(self, address: addresses.Address, plan: Plan) -> Attempt:
+        """In another process, which has not seen the server start again."""
+        self.address = address
+        return super().play(plan)
+
+    def play(self, plan: Plan) -> Attempt:
         """What the server has printed is of use only with a failure that it explains."""
         before = len(self._server.printed)
-        attempt = super().attempt(factory, connections)
+        if self._clients and not self._why_stopped:
+            attempt = self._clients.play(self.address, plan, self.stop)
+        else:
+            attempt = super().play(plan)
         if attempt.output or not attempt.failure:
             return attempt
         return attempt._replace(output=_under_heading(self._server.printed[before:].splitlines()))

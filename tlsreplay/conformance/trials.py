@@ -3,19 +3,16 @@
 import threading
 import time
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
-from tlsreplay.conformance import controls
+from tlsreplay.conformance import alike, controls
 from tlsreplay.conformance.endings import Probes, judge_ending
 from tlsreplay.conformance.judge import Outcome, Skip, judge, skipped
-from tlsreplay.conformance.peer import Attempt, Peer
-from tlsreplay.conformance.repeatable import RepeatableFactory
+from tlsreplay.conformance.peer import Attempt, Peer, Plan
+from tlsreplay.conformance.violations import Violations
 from tlsreplay.double.demands import demand_of
-from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import certificate_faults_of, parse_fault
-from tlsreplay.double.options import checked
-from tlsreplay.double.profile import make_profile
 from tlsreplay.double.reaction import read
 from tlsreplay.double.scenarios import Mark, Scenario, Setup
 from tlsreplay.double.timeline import Entry, Kind
@@ -23,8 +20,6 @@ from tlsreplay.double.transports import Spoken
 from tlsreplay.errors import UsageError
 from tlsreplay.sides import peer_of
 
-# A DTLS peer that lets this much of the timeout pass after a flaw has refused it.
-_SILENT_SHARE = 0.25
 _GUESSES = 16  # a peer that lacks the check is missed once in 2 ** this many runs
 _OTHER_KEYS = (None, "bad_record_mac", "decrypt_error")  # the alerts that may follow a wrong guess
 _DISTRUST = ("bad_certificate", "unknown_ca", "certificate_unknown", "certificate_required")
@@ -44,6 +39,8 @@ class Trials:
         self.peer = peer
         # For each version, when the latest connection started that the peer then completed.
         self.worked_at: dict[str | None, float] = {}
+        # A seeded run is for a peer whose randomness is fixed too.
+        self.violations = Violations(peer_of(peer.side), "seed" not in peer.options)
         self._shared: dict[str, Attempt] = {}
         self._locks: dict[str, threading.Lock] = {}
         self._kept: list[Attempt] = []
@@ -76,6 +73,10 @@ class Trials:
             if outcome.verdict != "pass" or outcome.alert not in _OTHER_KEYS:
                 break
             outcome = self._with_fault(scenario, control, guess)
+        if others := alike.references(scenario.faults):
+            play = partial(self._attempt, scenario.setup, scenario.connections)
+            usual = self._once(scenario.setup, scenario.connections, others)
+            return alike.compared(outcome, usual, others, play)
         return outcome
 
     def _with_fault(self, scenario: Scenario, control: Attempt, guess: int = 0) -> Outcome:
@@ -131,17 +132,10 @@ class Trials:
         if not self.peer.options.get("cert"):
             return None
         try:
-            self._factory(scenario.setup, scenario.faults)
+            self.peer.factory(Plan(scenario.setup, faults=scenario.faults))
         except UsageError as error:
             return str(error)
         return None
-
-    def _factory(self, setup: Setup, faults: Sequence[Fault]) -> DoubleFactory:
-        side = peer_of(self.peer.side)
-        options: dict[str, Any] = setup.options | self.peer.options
-        profile = make_profile(side, checked(options))
-        kind = DoubleFactory if profile.seed is None else RepeatableFactory
-        return kind(side, profile, None, [*setup.faults, *faults])
 
     def _once(self, setup: Setup, connections: int, faults: Sequence[Fault] = ()) -> Attempt:
         key = repr((setup, connections, faults))
@@ -160,15 +154,11 @@ class Trials:
     ) -> Attempt:
         if self.peer.stop.is_set():
             return Attempt(error="the run was interrupted")
-        factory, start = self._factory(setup, faults), time.monotonic()
-        factory.silence_limit = None if is_legal else self.peer.timeout * _SILENT_SHARE
-        if guess and factory.values_seed is not None:  # or it would guess the same again
-            factory.values_seed += f"/{guess}"
-        attempt = self.peer.attempt(factory, connections)
-        if isinstance(factory, RepeatableFactory):
-            attempt = attempt._replace(first=factory.first_transcript)
+        plan, start = Plan(setup, connections, faults, is_legal, guess), time.monotonic()
+        attempt = self.peer.play(plan)._replace(ended=time.monotonic())
+        version = Spoken.by(setup.options).version
         if not attempt.failure:
-            version = Spoken.by(setup.options).version
             self.worked_at[version] = max(start, self.worked_at.get(version, start))
-        ended = time.monotonic()
-        return attempt._replace(timed_out=ended - start >= self.peer.timeout, ended=ended)
+        family = self.peer.transport.name + (version or "").replace(".", "")
+        self.violations.add(family, plan, attempt)
+        return attempt

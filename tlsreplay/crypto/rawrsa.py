@@ -16,8 +16,12 @@ def padding_size(public_key: Any, message_size: int) -> int:
 
 def encrypt(public_key: Any, message: bytes, padding: bytes) -> bytes:
     """§7.2.1. `padding` is `padding_size` bytes, none of them zero."""
+    return encrypt_block(public_key, b"\0\2" + padding + b"\0" + message)
+
+
+def encrypt_block(public_key: Any, block: bytes) -> bytes:
+    """§5.1.1, for a block of the size of the modulus."""
     numbers = public_key.public_numbers()
-    block = b"\0\2" + padding + b"\0" + message
     return int(pow(int.from_bytes(block), numbers.e, numbers.n)).to_bytes(len(block))
 
 

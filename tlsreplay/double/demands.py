@@ -19,7 +19,13 @@ from tlsreplay.protocol.rules.catalogue import Level, Rule
 from tlsreplay.sides import Side
 
 # Our own rules cannot see these defects: they take a CA, or the server's private key.
-_UNSEEN = {"certificate-trusted", "certificate-dates", "certificate-name", "premaster-version"}
+_UNSEEN = {
+    "certificate-trusted",
+    "certificate-dates",
+    "certificate-name",
+    "premaster-version",
+    "premaster-padding",
+}
 
 
 class Requirement(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tlsreplay.double.faults.computed import COMPUTED
 from tlsreplay.double.faults.fields import LENGTHS
+from tlsreplay.double.faults.oracles import CBC_FORMS, PREMASTER_FORMS
 from tlsreplay.double.faults.signatures import FORMS
 from tlsreplay.endpoint.outgoing import Inserted
 from tlsreplay.endpoint.script import BrokenRecord
@@ -115,7 +116,9 @@ PLAIN: dict[str, Callable[[str], Any]] = {
     "SIZE": lambda text: int(one_of(text, ["512", "1024"], "a size of key")),
     "BYTES": _size,
     "CHANGE": lambda text: one_of(text, LENGTHS, "a wrong length"),
+    "DEFECT": lambda text: one_of(text, CBC_FORMS, "a defect of a CBC record"),
     "DESCRIPTION": _alert,
+    "ENCODING": lambda text: one_of(text, PREMASTER_FORMS, "an encoding of a premaster secret"),
     "FORM": lambda text: one_of(text, FORMS, "a form of signature"),
     "HEX": from_hex,
     "KEY": lambda text: KEYS[one_of(text, KEYS, "a kind of key")],

@@ -10,6 +10,7 @@ from tlsreplay.double.faults import (
     datagrams,
     fields,
     following,
+    oracles,
     quic,
     records,
     sequence,
@@ -22,7 +23,7 @@ from tlsreplay.names import one_of
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import paths
 
-_DECLARED_IN = content, datagrams, fields, following, quic, records, sequence, signatures
+_DECLARED_IN = content, datagrams, fields, following, oracles, quic, records, sequence, signatures
 _OF_CONTENT = Edit | fields.Truncate | fields.Overrun
 _CORRUPTIBLE = ("ServerKeyExchange", "CertificateVerify", "Finished", "Certificate", "ClientHello")
 _PATTERNS = {

@@ -119,6 +119,10 @@ class NewValues(Values, Source):
         self._premasters[encrypted] = premaster
         return encrypted
 
+    def keep_premaster(self, encrypted: bytes, premaster: bytes) -> None:
+        """For a ciphertext that a fault has made."""
+        self._premasters[encrypted] = premaster
+
     def with_premaster_version(self, message: m.ClientKeyExchange, version: int) -> m.Message:
         key = self.conversation.handshake.public_key(peer_of(self.side)).key
         return message.replace(encrypted_pre_master_secret=self.encrypted_premaster(key, version))
