@@ -33,4 +33,4 @@ class Acks:
         """Those that are owed in these spaces, for which we have keys."""
         for space in (kind for kind in Kind if kind in spaces and kind in self._owed):
             del self._owed[space]
-            yield Payload(space, frames.ack(self._ranges[space]), elicits_ack=False)
+            yield Payload(space, frames.ack(self._ranges[space]), is_reliable=False)

@@ -153,6 +153,10 @@ class QuicLink(Link):
             self._path.destination = self._reader.connection.first[self._peer].source
         elif packet.kind is Kind.HANDSHAKE and self.side == SERVER:
             self._writer.discard(Kind.INITIAL)
+        if challenges := [frame for frame in found if frame.name == "PATH_CHALLENGE"]:
+            size = SMALLEST_DATAGRAM - SHORT_PACKET_BYTES - len(self._path.destination)
+            responses = b"".join(map(frames.path_response, challenges)).ljust(size, b"\0")
+            self._writer.queue.append(Payload(Kind.ONE_RTT, responses, is_reliable=False))
         for frame in found:
             if frame.name != "STREAM":
                 self._control(packet.kind, frame, record.plain.data)
@@ -173,11 +177,6 @@ class QuicLink(Link):
         elif frame.name == "HANDSHAKE_DONE":
             self._is_confirmed = True
             writer.discard(Kind.HANDSHAKE)
-        elif frame.name == "PATH_CHALLENGE":
-            size = SMALLEST_DATAGRAM - SHORT_PACKET_BYTES - len(self._path.destination)
-            writer.queue.append(
-                Payload(Kind.ONE_RTT, frames.path_response(frame).ljust(size, b"\0"))
-            )
         elif frame.name == "NEW_CONNECTION_ID" and self._sequence < ids.retire_prior_to:
             old = range(self._sequence, ids.retire_prior_to)[: len(ids.by_sequence)]
             self._sequence = min(n for n in ids.by_sequence if n >= ids.retire_prior_to)
@@ -262,7 +261,7 @@ class QuicLink(Link):
             frame = frames.close(error or 0)
         kinds = _SPACES if error else _SPACES[-1:]
         usable = (kind for kind in kinds if kind not in writer.discarded)
-        writer.queue += (Payload(kind, frame, elicits_ack=False) for kind in usable)
+        writer.queue += (Payload(kind, frame, is_reliable=False) for kind in usable)
 
     def rehearse(self, messages: Iterable[Sealable]) -> list[bytes]:
         return framing.rehearsal(messages, self._writer.room(Kind.HANDSHAKE))

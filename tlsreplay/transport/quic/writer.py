@@ -30,7 +30,7 @@ class Payload(NamedTuple):
     frames: bytes
     transforms: tuple[PacketTransform, ...] = ()
     networks: tuple[Network, ...] = ()  # which touch only its first transmission
-    elicits_ack: bool = True
+    is_reliable: bool = True  # False for what is sent only once, such as an ACK
 
 
 def space_of(kind: Kind) -> Kind:
@@ -66,7 +66,7 @@ class PacketWriter:
 
     @property
     def unacknowledged(self) -> int:
-        return len(self.in_flight) + sum(payload.elicits_ack for payload in self.queue)
+        return len(self.in_flight) + sum(payload.is_reliable for payload in self.queue)
 
     # What the peer has got
 
@@ -140,7 +140,7 @@ class PacketWriter:
     def _padded_size(self, payloads: list[Payload]) -> int:
         """RFC 9000 §14.1."""
         initials = [payload for payload in payloads if payload.kind is Kind.INITIAL]
-        must_fill = any(self._side == CLIENT or payload.elicits_ack for payload in initials)
+        must_fill = any(self._side == CLIENT or payload.is_reliable for payload in initials)
         least = SMALLEST_DATAGRAM if must_fill else 0
         for transform in (each for payload in initials for each in payload.transforms):
             least = transform.least_datagram(least)
@@ -152,7 +152,7 @@ class PacketWriter:
         for payload in payloads:
             number = self.numbers[space := space_of(payload.kind)]
             self.numbers[space] += 1
-            if payload.elicits_ack and payload.kind not in self.discarded:
+            if payload.is_reliable and payload.kind not in self.discarded:
                 self.in_flight[space, number] = payload
             if payload.kind is Kind.INITIAL and payload.frames:
                 payload, padding = payload._replace(frames=payload.frames + padding), b""
