@@ -8,7 +8,7 @@ from tlsreplay.double.scenarios import Mark, Scenario, Setup, as_written
 from tlsreplay.wire.registry import HANDSHAKE
 
 # A peer may give any of these in place of the code that says more (RFC 9000 §11, RFC 9001 §4.8).
-_GENERIC_CODES = "PROTOCOL_VIOLATION", "INTERNAL_ERROR", "handshake_failure"
+_GENERIC_CODES = "PROTOCOL_VIOLATION", "INTERNAL_ERROR", "handshake_failure", "internal_error"
 _ONLY_TLS_MESSAGES = {"ChangeCipherSpec", "EndOfEarlyData", "KeyUpdate", "Alert", "Heartbeat"}
 _ONLY_TLS_OPTIONS = {"ech", "ech_grease", "ech_config", "then"}
 _ONLY_TLS_FEATURES = {"record_size_limit", "max_fragment_length", "heartbeat"}  # of records
