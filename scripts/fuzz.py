@@ -45,7 +45,9 @@ with atheris.instrument_imports(include=["tlsreplay"]):
     from tlsreplay.crypto.publickeys import public_key_of
     from tlsreplay.double.connection import converse
     from tlsreplay.double.factory import DoubleFactory, make_factory
+    from tlsreplay.double.faults.quic import Frames
     from tlsreplay.double.faults.table import parse_fault
+    from tlsreplay.double.scenarios.quic import quic_scenarios
     from tlsreplay.endpoint.replay import replay
     from tlsreplay.errors import Error
     from tlsreplay.formats.capture import links, synthesis
@@ -67,7 +69,7 @@ with atheris.instrument_imports(include=["tlsreplay"]):
     from tlsreplay.report.ladder import ladder
     from tlsreplay.report.page.data import page_data
     from tlsreplay.report.stable import stable_text
-    from tlsreplay.sides import CLIENT, SIDES, Side
+    from tlsreplay.sides import CLIENT, SERVER, SIDES, Side
     from tlsreplay.transport.cipher import RecordCiphers
     from tlsreplay.transport.dtls import reader  # noqa: F401 - or it would not be instrumented
     from tlsreplay.transport.protection import Plaintext
@@ -370,6 +372,44 @@ def dtls_peers() -> Iterator[bytes]:
             yield bytes([choice << 1 | index]) + SEPARATOR.join(theirs)
 
 
+_QUIC_PLACES = {
+    CLIENT: ("ClientHello", "Finished", "ApplicationData"),
+    SERVER: ("ServerHello", "Finished", "NewSessionTicket", "ApplicationData", "Retry"),
+}
+_QUIC_FAULTS = "frames:{}:{}", "insert:{}:record-22={}", "insert:{}:raw={}"
+
+
+def quic_double(data: bytes) -> None:
+    """Two seeded sides. One adds frames, CRYPTO data or datagrams, as their first bytes say."""
+    if len(data) < 2:
+        return
+    sender, faults = SIDES[data[0] & 1], []
+    for part in filter(None, data[1:].split(SEPARATOR)[:6]):
+        places = _QUIC_PLACES[sender]
+        message, fault = places[part[0] % len(places)], _QUIC_FAULTS[part[0] // 8 % 3]
+        faults.append(fault.format(message, part[1:].hex()))
+    assert analyse(_quic_conversation(data[0] >> 1, {sender: faults})).report.status
+
+
+def _quic_conversation(choice: int, faults: dict[Side, list[str]]) -> Transcript:
+    options = {"quic": True, "seed": "fuzz", "validate_address": bool(choice & 1)}
+    options |= {"alpn": "h3"} if choice & 2 else {}
+    options |= {"then": "key-update"} if choice & 4 else {}
+    sides = (make_factory(side, None, **options, faults=faults.get(side)) for side in SIDES)
+    return in_memory(*sides).transcript
+
+
+def quic_additions() -> Iterator[bytes]:
+    for scenario in quic_scenarios():
+        for fault in (each for each in scenario.faults if isinstance(each, Frames)):
+            place = _QUIC_PLACES[scenario.side].index(fault.message or "")
+            yield (
+                bytes([SIDES.index(scenario.side) | len(fault.added) % 8 << 1, place]) + fault.added
+            )
+    for flow in _quic_conversation(1, {}).flows:
+        yield bytes([SIDES.index(flow.sender) | 2, 16]) + flow.data
+
+
 def _try_secrets(number: int, found: Found) -> None:
     assert all(data for _, data in found.flows)
     if found.sample and found.random:
@@ -453,6 +493,7 @@ TARGETS = {
     "plaintext": Target(plaintext, plaintexts),
     "quic": Target(quic, quic_datagrams),
     "quic-frames": Target(quic_frames, quic_frame_seeds),
+    "quic-double": Target(quic_double, quic_additions),
     "double": Target(double, conversations),
     "dtls": Target(dtls, dtls_conversations),
     "dtls-double": Target(dtls_double, dtls_peers),

@@ -82,7 +82,7 @@ def client(options, configuration):
             ask(sock, options, configuration)
 
 
-def ask(sock, options, configuration):
+def ask(sock, options, configuration, seconds=DEADLINE):
     def keep(ticket):
         configuration.session_ticket = ticket
 
@@ -90,7 +90,7 @@ def ask(sock, options, configuration):
     peer.connect(("127.0.0.1", options.port), time.time())
     if options.early and configuration.session_ticket:
         peer.send_stream_data(0, b"hello\n", end_stream=True)
-    answer, is_whole, deadline = b"", False, time.time() + DEADLINE
+    answer, is_whole, deadline = b"", False, time.time() + seconds
     while not (peer._close_event or is_whole):
         assert time.time() < deadline, "timed out"
         if received := pump(sock, [peer]):
@@ -105,7 +105,7 @@ def ask(sock, options, configuration):
     for data, address in peer.datagrams_to_send(time.time()):
         sock.sendto(data, address)
     if not is_whole or (error and error.error_code):
-        sys.exit(f"failed: {error}")
+        raise ConnectionError(error)
     print("answered", answer, flush=True)
 
 
