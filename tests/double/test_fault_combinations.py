@@ -58,7 +58,7 @@ ENSURING |= {"watch", "assume-secret"}
 
 
 def random_fault(rng, message):
-    kind = rng.choice(sorted(KINDS.keys() - ENSURING))
+    kind = rng.choice(sorted(KINDS.keys() - ENSURING - {"deny-starttls", "hide-starttls"}))
     words = {"MESSAGE": message, "PATH": FIELDS[message], **WORDS}
     text = KINDS[kind].syntax
     text = text.partition("[")[0] if rng.random() < 0.5 else text.replace("[", "").replace("]", "")

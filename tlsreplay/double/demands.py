@@ -14,12 +14,14 @@ from tlsreplay.double.faults.table import numbered
 from tlsreplay.double.reaction import LEGAL, Demand, Progress
 from tlsreplay.double.scenarios import Mark, Scenario
 from tlsreplay.double.scenarios.by_transport import scenarios_for
+from tlsreplay.double.scenarios.starttls import STARTTLS_REQUIRED, starttls_scenarios
 from tlsreplay.double.transports import Spoken
 from tlsreplay.protocol.rules.catalogue import Level, Rule
 from tlsreplay.sides import Side
 
 # Our own rules cannot see these defects: they take a CA, or the server's private key.
 _UNSEEN = {
+    STARTTLS_REQUIRED.id,
     "certificate-trusted",
     "certificate-dates",
     "certificate-name",
@@ -57,7 +59,7 @@ def requirement(
     broken, spoken = _broken_by(side, played), Spoken.during(played.conversation.first)
     if all(isinstance(each, Cert) for each in tested):
         spoken = Spoken(spoken.transport)  # what is wrong in a certificate is so in all versions
-    ours = [each for each in scenarios_for(spoken) if each.side == side]
+    ours = [each for each in scenarios_for(spoken) + starttls_scenarios() if each.side == side]
     fitting = [each for each in ours if _has_faults(each, specs) and _applies(each, broken, specs)]
     alike = fitting or [
         each for each in ours if each.rule in broken and Mark.SEVERAL not in each.marks
@@ -86,6 +88,13 @@ def requirement(
         if group and all(each.must_refuse for each in group):
             return Requirement("refused", demand)
     return Requirement(None, demand)
+
+
+def has_its_flaw(scenario: Scenario, played: Analysis) -> bool:
+    """Whether that connection broke the scenario's rule, or for a legal one broke none."""
+    if scenario.marks & {Mark.UNANSWERABLE, Mark.SEVERAL}:
+        return True  # the rules cannot tell
+    return _applies(scenario, _broken_by(scenario.side, played), set())
 
 
 def _trails(faults: Sequence[Fault]) -> bool:

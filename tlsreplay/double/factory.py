@@ -20,6 +20,7 @@ from tlsreplay.double.faults.active import Faults
 from tlsreplay.double.faults.breaking import resolved
 from tlsreplay.double.faults.content import DowngradeSentinel
 from tlsreplay.double.faults.fault import Fault
+from tlsreplay.double.faults.starttls import check_starttls, server_with
 from tlsreplay.double.faults.table import certificate_faults_of, check_together, check_transport
 from tlsreplay.double.negotiate.client import ClientNegotiator
 from tlsreplay.double.negotiate.credentials import Credentials, minted
@@ -38,7 +39,7 @@ from tlsreplay.double.scripted import ScriptedConnection
 from tlsreplay.double.transports import Spoken
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.plugs import FatalAlert
-from tlsreplay.endpoint.prelude import Prelude, StarttlsClient, StarttlsServer
+from tlsreplay.endpoint.prelude import Prelude, StarttlsClient
 from tlsreplay.endpoint.script import RecordedSteps, Tolerance
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.folders import in_playing_order
@@ -138,6 +139,7 @@ class DoubleFactory:
         self._trust = Trust.from_file(profile.trust) if profile.trust else None
         self._in_turn: Iterator[DoubleFactory] = cycle([self])
         check_together(self.faults)
+        check_starttls(self.faults, side, profile.starttls)
         check_transport(self.faults, profile.transport.name)
         check_options(side, profile, self.recorded_steps, mints=bool(self.certificate_faults))
         self.profile = profile = with_ech(side, profile, self.recorded_steps)
@@ -235,9 +237,11 @@ class DoubleFactory:
             other.sessions, other._numbers = self.sessions, self._numbers
         self._in_turn, self.recording_count = cycle([self, *others]), 1 + len(others)
 
-    def _prelude(self) -> Prelude:
+    def _prelude(self, faults: Faults) -> Prelude:
         if protocol := self.profile.starttls:
-            return StarttlsClient(protocol) if self.side == CLIENT else StarttlsServer(protocol)
+            return (
+                StarttlsClient(protocol) if self.side == CLIENT else server_with(faults, protocol)
+            )
         recorded = self.recorded_steps.prelude if self.recorded_steps else ()
         return Prelude(self.side, self.profile.prelude or recorded)
 
@@ -290,7 +294,7 @@ class DoubleFactory:
             "key-update" in profile.then,
         )
         link = link_for(conversation, side, settings)
-        endpoint = Endpoint(link, runner, values, tolerance, active, self._prelude())
+        endpoint = Endpoint(link, runner, values, tolerance, active, self._prelude(active))
         connection = ScriptedConnection(endpoint, runner, active, self.sessions, self.recording)
         connection.silence_limit = self.silence_limit
         return connection

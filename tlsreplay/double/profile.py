@@ -131,13 +131,18 @@ class Profile(NamedTuple):
             return []
         return [
             suite
-            for suite in self.suites or default_suites(side)
+            for suite in self.suites or self._default_suites(side)
             if version in suite.versions
             and (side == CLIENT or not kind or key_fits_suite(kind, suite))
             and self._has_group_for(suite, version)
             and not (self.transport.has_datagrams and suite.cipher.startswith("RC4"))
             and not (self.transport is QUIC and suite.code == SHORT_TAG_SUITE)
         ]
+
+    def _default_suites(self, side: Side) -> list[Suite]:
+        """A client that may speak TLS 1.3 offers its PSK in that version alone."""
+        uses_psk = self.psks and (side == SERVER or self.version)
+        return (psk_suites() if uses_psk else []) + default_suites(side)
 
     def _has_group_for(self, suite: Suite, version: int) -> bool:
         if not self.groups:
@@ -151,7 +156,7 @@ class Profile(NamedTuple):
 
 @cache
 def default_suites(side: Side) -> list[Suite]:
-    """Best first. Anonymous, PSK and NULL suites are only used when named."""
+    """Best first. Anonymous and NULL suites are only used when named."""
     exchanges = ["", "ECDHE", "DHE", "RSA"]
     ciphers = ["AES_128_GCM", "AES_256_GCM", "CHACHA20_POLY1305", "AES_128_CBC", "AES_256_CBC"]
     if side == SERVER:
@@ -174,6 +179,14 @@ def default_suites(side: Side) -> list[Suite]:
             -s.code,
         ),
     )
+
+
+@cache
+def psk_suites() -> list[Suite]:
+    """Best first."""
+    exchanges = ["ECDHE", "DHE", "", "RSA"]
+    suites = [s for s in usable_suites() if s.psk and s.cipher.startswith(("AES", "CHACHA20"))]
+    return sorted(suites, key=lambda s: (exchanges.index(s.key_exchange), "CBC" in s.cipher))
 
 
 def suite_named(name: str) -> Suite:

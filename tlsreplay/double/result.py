@@ -167,6 +167,10 @@ def timeline_of(result: Result) -> Timeline:
     return result._timeline or Timeline(peer_of(result._side), has_faults=False)
 
 
+def analysis_of(result: Result) -> Analysis:
+    return result._analysis
+
+
 def requirement_of(result: Result) -> Requirement:
     return result._requirement
 

@@ -131,14 +131,19 @@ class StarttlsClient(_Starttls):
 class StarttlsServer(_Starttls):
     def __init__(self, protocol: Protocol) -> None:
         super().__init__(SERVER, protocol)
-        self._unsent, self._awaits_hello, self._has_consented = protocol.greeting, True, False
+        self._awaits_hello, self._has_greeted, self._has_consented = True, False, False
+        self.on_greeting: Callable[[], None] = lambda: None
+        self.on_denial: Callable[[], None] = lambda: None
 
     @property
     def awaiting(self) -> str | None:
         return None if self._has_consented else f"a request for TLS in {self.protocol.name}"
 
     def _play(self) -> bytes:
-        answer, self._unsent = self._unsent, b""
+        answer = b""
+        if not self._has_greeted:
+            answer, self._has_greeted = self.protocol.greeting, True
+            self.on_greeting()
         while self.awaiting and self._heard:
             if prelude.find_hello(self._heard) == 0:
                 self._fail(f"the client started TLS while we waited for {self.awaiting}")
@@ -149,9 +154,11 @@ class StarttlsServer(_Starttls):
 
     def _reply(self, said: bytes) -> bytes:
         protocol = self.protocol
-        if consent := protocol.reply(said, {protocol.request: protocol.consent}):
-            self._has_consented = True
-            return consent
+        if reply := protocol.reply(said, {protocol.request: protocol.consent or protocol.denial}):
+            self._has_consented = bool(protocol.consent)
+            if not self._has_consented:
+                self.on_denial()
+            return reply
         if (reply := protocol.reply(said, protocol.harmless)) is not None:
             return reply
         reason = f"the client sent {said[:80]!r} in the clear, in place of {self.awaiting}"

@@ -34,7 +34,7 @@ class Protocol(NamedTuple):
     greeting: bytes
     harmless: Replies  # what a client may say before it asks for TLS
     request: bytes
-    consent: bytes
+    consent: bytes | None  # None for a server that withholds TLS
     denial: bytes
     rejection: Replies  # for anything else in the clear
     within_tls: Replies  # enough for a client to log in and leave

@@ -54,7 +54,7 @@ class Faults(FaultInjector):
                 marked = replace(fault, is_hidden=True)  # which is why, if it does not apply
                 self.unapplied = [marked if each == fault else each for each in self.unapplied]
             if fault.counts_as_applied(out) and out.order().is_sent:
-                self._applied(fault)
+                self.applied(fault)
         self._record.append(variants)
         if not any(message.shares_record for message in variants[None][-1:]):
             self.end_of_flight(sender)
@@ -69,9 +69,9 @@ class Faults(FaultInjector):
         sent = without(None) if due else []
         for fault in due:
             if without(fault) != sent:
-                self._applied(fault)
+                self.applied(fault)
 
-    def _applied(self, fault: Fault) -> None:
+    def applied(self, fault: Fault) -> None:
         self.unapplied = [other for other in self.unapplied if other != fault]
         if not fault.is_setup and all(other.is_setup for other in self.unapplied):
             self.on_applied()

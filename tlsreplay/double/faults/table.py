@@ -15,6 +15,7 @@ from tlsreplay.double.faults import (
     records,
     sequence,
     signatures,
+    starttls,
 )
 from tlsreplay.double.faults.fault import KINDS, Edit, Fault
 from tlsreplay.double.options import Hook, flag
@@ -23,7 +24,18 @@ from tlsreplay.names import one_of
 from tlsreplay.sides import CLIENT, SERVER, Side
 from tlsreplay.wire import paths
 
-_DECLARED_IN = content, datagrams, fields, following, oracles, quic, records, sequence, signatures
+_DECLARED_IN = (
+    starttls,
+    content,
+    datagrams,
+    fields,
+    following,
+    oracles,
+    quic,
+    records,
+    sequence,
+    signatures,
+)
 _OF_CONTENT = Edit | fields.Truncate | fields.Overrun
 _CORRUPTIBLE = ("ServerKeyExchange", "CertificateVerify", "Finished", "Certificate", "ClientHello")
 _PATTERNS = {
