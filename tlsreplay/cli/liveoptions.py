@@ -24,7 +24,7 @@ def seconds(context: click.Context, option: object, given: float) -> float:
     return checked_timeout(given)
 
 
-def _declared(name: str, option: Option) -> Any:
+def declared(name: str, option: Option) -> Any:
     if option.kind is Kind.SWITCH:
         return click.option(flag(name), name, is_flag=True, help=option.help)
     return click.option(
@@ -43,7 +43,7 @@ def profile_options(command: Command) -> Command:
     return with_options(
         command,
         *(
-            _declared(n, option)
+            declared(n, option)
             for n, option in OPTIONS.items()
             if option.help and n not in _NEED_A_FILE
         ),
@@ -63,7 +63,7 @@ def profile_options(command: Command) -> Command:
 def double_options(command: Command) -> Command:
     return with_options(
         profile_options(command),
-        *(_declared(name, OPTIONS[name]) for name in _NEED_A_FILE),
+        *(declared(name, OPTIONS[name]) for name in _NEED_A_FILE),
         click.option(
             "--expect",
             metavar="accepted|refused[:ALERT]",

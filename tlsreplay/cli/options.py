@@ -73,6 +73,16 @@ def _parse_psks(
         raise click.BadParameter(str(error)) from None
 
 
+psk_option = click.option(
+    "--psk",
+    "psks",
+    metavar="IDENTITY:HEX",
+    multiple=True,
+    callback=_parse_psks,
+    help="An external PSK.",
+)
+
+
 def with_options(command: Command, *options: Callable[[Command], Command]) -> Command:
     for option in reversed(options):
         command = option(command)
@@ -97,9 +107,7 @@ def reading_options(command: Command) -> Command:
             help="Private keys: PEM, DER, hex, a folder or Go source.",
         ),
         many("--keylog", "keylogs", metavar="FILE", help="An NSS key log."),
-        many(
-            "--psk", "psks", metavar="IDENTITY:HEX", callback=_parse_psks, help="An external PSK."
-        ),
+        psk_option,
         many("--exclude", metavar="GLOB", help="Skip the files or folders that match."),
     )
 

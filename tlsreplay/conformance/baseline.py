@@ -18,6 +18,7 @@ from tlsreplay.conformance.judge import Outcome, Verdict
 from tlsreplay.conformance.violations import is_violation_name
 from tlsreplay.double.scenarios import Scenario
 from tlsreplay.double.scenarios.by_transport import all_scenarios
+from tlsreplay.double.scenarios.starttls import starttls_scenarios
 from tlsreplay.errors import FormatError, UsageError
 from tlsreplay.formats.store import write_atomically
 from tlsreplay.formats.text import checked_line, normalised, read_file
@@ -67,7 +68,7 @@ class _Line(NamedTuple):
 
 @cache
 def _sides_by_name() -> Counter[str]:
-    return Counter(scenario.name for scenario in all_scenarios(deep=True))
+    return Counter(scenario.name for scenario in all_scenarios(deep=True) + starttls_scenarios())
 
 
 class Baseline:

@@ -2,11 +2,13 @@
 
 from tlsreplay.conformance.features import shows
 from tlsreplay.conformance.judge import Outcome, Skip, skipped
-from tlsreplay.conformance.peer import Attempt
+from tlsreplay.conformance.peer import Attempt, Peer
+from tlsreplay.double.demands import has_its_flaw
 from tlsreplay.double.options import flag
+from tlsreplay.double.result import analysis_of
 from tlsreplay.double.scenarios import Scenario, Setup
 from tlsreplay.double.transports import Spoken, without_transport
-from tlsreplay.sides import peer_of
+from tlsreplay.sides import Side, peer_of
 
 NO_SECOND_CONNECTION = Skip(
     "the client connects only once", "put {connections} or {session} in COMMAND"
@@ -18,6 +20,27 @@ PINNED_CERTIFICATE = Skip(
 GIVEN_CERTIFICATE = Skip(
     "the fault needs a certificate of our own making", "leave out --cert, and trust {ca}"
 )
+
+
+NO_FLAW_WITH_PSK = Skip(
+    "with a PSK, the fault does not break this rule", "if the peer can, run again without --psk"
+)
+
+
+def lost_flaw(scenario: Scenario, attempt: Attempt, peer: Peer) -> Skip | None:
+    """Why the fault meant something else in this connection than it does in the scenario."""
+    assert attempt.result is not None
+    if "psks" in peer.options and not has_its_flaw(scenario, analysis_of(attempt.result)):
+        return NO_FLAW_WITH_PSK
+    # A device remembers earlier connections, so it may offer what it did not in the control.
+    for feature in scenario.lacks if peer.is_device else ():
+        if shows(attempt.result, feature):
+            return _for_a_peer_without(feature, peer.side)
+    return None
+
+
+def _for_a_peer_without(feature: str, side: Side) -> Skip:
+    return Skip(f"it is for a {side} without {feature}", "run again with that turned off")
 
 
 def lacks_version(scenario: Scenario, plain: Attempt) -> Outcome:
@@ -53,8 +76,7 @@ def ruled_out(scenario: Scenario, control: Attempt) -> Outcome | None:
             return skipped(scenario, skip, control)
     for feature in scenario.lacks:
         if shows(control.result, feature):
-            skip = Skip(f"it is for a {peer} without {feature}", "run again with that turned off")
-            return skipped(scenario, skip, control)
+            return skipped(scenario, _for_a_peer_without(feature, peer), control)
     return None
 
 

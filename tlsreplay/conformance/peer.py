@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tlsreplay.conformance.application import combined
 from tlsreplay.conformance.repeatable import RepeatableFactory
 from tlsreplay.conformance.witness import Seen, WatchedFactory
 from tlsreplay.double.factory import DoubleFactory, make_factory
@@ -62,7 +63,7 @@ class Attempt(NamedTuple):
         timeline = self.timeline
         if (
             timeline.peer_sent_data
-            and not timeline.has(Kind.ALERT)
+            and not timeline.has(Kind.ALERT, Kind.CLEARTEXT)
             and not self.result.unapplied_faults
         ):
             return None
@@ -75,6 +76,7 @@ class Peer:
     side: Side
     can_resume = True
     is_pinning = False  # it trusts the double's certificate by its fingerprint
+    is_device = False  # we do not start it, and a seed only keeps its CA the same
     can_restart = False  # whether `recover` starts it afresh
     batch_size = 8  # how many scenarios may be played before it has to show that it still works
 
@@ -90,7 +92,7 @@ class Peer:
     def factory(self, plan: Plan) -> WatchedFactory:
         """Raises UsageError if the plan does not go with the user's options."""
         side = peer_of(self.side)
-        profile = make_profile(side, checked(plan.setup.options | self.options))
+        profile = make_profile(side, checked(combined(plan.setup.options, self.options)))
         kind = WatchedFactory if profile.seed is None else RepeatableFactory
         factory = kind(side, profile, None, [*plan.setup.faults, *plan.faults])
         factory.has_legal_faults = plan.is_legal

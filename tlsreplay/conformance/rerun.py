@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from tlsreplay.conformance.application import as_words, combined
 from tlsreplay.conformance.judge import DECLINED, Outcome
 from tlsreplay.conformance.peer import files_for
 from tlsreplay.double.demands import demand_of
-from tlsreplay.double.options import flag
 from tlsreplay.double.reaction import read
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.store import write_atomically
@@ -45,7 +45,7 @@ def write_files(side: Side, folder: str, seed: str | None) -> None:
 
 def double_command(outcome: Outcome, options: dict[str, Any], address: str) -> str:
     """It exits 0 once the peer does as it should. `options` are those that every double had."""
-    options = outcome.scenario.setup.options | options
+    options = combined(outcome.scenario.setup.options, options)
     if outcome.scenario.side == SERVER:
         return _double(outcome, options, "--ca-out", "ca.pem")
     if options.get("client_auth") and not options.get("cert") and "seed" not in options:
@@ -60,7 +60,7 @@ def both_halves(
     scenario = outcome.scenario
     if not command:
         return [double_command(outcome, options, address)]
-    options, serves = scenario.setup.options | options, scenario.side == SERVER
+    options, serves = combined(scenario.setup.options, options), scenario.side == SERVER
     uses_files = holds(command, "cert") or holds(command, "key") or holds(command, "ca")
     # `serve` writes the CA itself, but any other file has to be there before the double starts.
     needs_step = uses_files and (not serves or holds(command, "cert") or holds(command, "key"))
@@ -84,9 +84,7 @@ def _double(outcome: Outcome, options: dict[str, Any], *first: str) -> str:
     scenario = outcome.scenario
     once = ["--once"] if scenario.connections == 1 else []
     words = ["serve", *once, *first] if scenario.side == SERVER else ["connect", *first]
-    for name, value in options.items():
-        for item in value if isinstance(value, list | tuple) else [value]:
-            words += [flag(name)] if item is True else [flag(name), item]
+    words += as_words(options)
     for spec in map(str, scenario.setup.faults + scenario.faults):
         words += "--fault", spec
     return shlex.join(["tlsreplay", *words, *_expectation(outcome)])

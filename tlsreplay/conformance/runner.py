@@ -17,6 +17,7 @@ from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.conformance.trials import Trials, version_of
 from tlsreplay.double.scenarios import Mark, Scenario
 from tlsreplay.double.scenarios.by_transport import scenarios_for
+from tlsreplay.double.scenarios.starttls import starttls_scenarios
 from tlsreplay.double.timeline import Kind
 from tlsreplay.double.transports import Spoken
 from tlsreplay.sides import SERVER, Side
@@ -52,6 +53,7 @@ def battery(
     known = scenarios_for(spoken, is_deep)
     if not is_deep and not all(any(matches(each, [glob]) for each in known) for glob in only):
         known += (e for e in scenarios_for(spoken, True) if Mark.DEEP in e.marks and e.name in only)
+    known += starttls_scenarios() if over and over.get("starttls") else []
     chosen = [each for each in known if each.in_check and each.side != side]
     chosen = [each for each in chosen if matches(each, only or ["*"]) and not matches(each, skip)]
     return sorted(chosen, key=lambda scenario: scenario.name)
@@ -90,7 +92,7 @@ class Runner:
         if not self.stopped:
             self._investigate(self.peer.trouble(_SOON), [])
         outcomes = _with_crashed_controls(self._outcome(scenario) for scenario in chosen)
-        return outcomes + self.trials.violations.outcomes
+        return outcomes + self.trials.violated()
 
     def _outcome(self, scenario: Scenario) -> Outcome:
         if played := self._played.get(scenario.name):

@@ -40,7 +40,8 @@ class Trials:
         # For each version, when the latest connection started that the peer then completed.
         self.worked_at: dict[str | None, float] = {}
         # A seeded run is for a peer whose randomness is fixed too.
-        self.violations = Violations(peer_of(peer.side), "seed" not in peer.options)
+        is_fixed = "seed" in peer.options and not peer.is_device
+        self.violations = Violations(peer_of(peer.side), not is_fixed)
         self._shared: dict[str, Attempt] = {}
         self._locks: dict[str, threading.Lock] = {}
         self._kept: list[Attempt] = []
@@ -84,6 +85,8 @@ class Trials:
         attempt = self._attempt(setup, connections, faults, scenario.must_complete, guess)
         if attempt.crash or not attempt.result or attempt.result.unapplied_faults:
             return judge(scenario, attempt)
+        if skip := controls.lost_flaw(scenario, attempt, self.peer):
+            return skipped(scenario, skip, attempt)
 
         def in_last(spec: str) -> Fault:
             return parse_fault(f"{spec}@{connections}", scenario.side)
@@ -114,6 +117,11 @@ class Trials:
     def probe(self, version: str | None) -> Attempt:
         """The same, made anew."""
         return self._attempt(Setup(self.peer.speaking(version)), 1, ())
+
+    def violated(self) -> list[Outcome]:
+        """Until a connection has worked, it may be the user's PSK that is wrong."""
+        is_in_doubt = "psks" in self.peer.options and not self.worked_at
+        return [] if is_in_doubt else self.violations.outcomes
 
     def forget_failures(self) -> None:
         """The peer may not have been working when those shared attempts were made."""

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tlsreplay import addresses
-from tlsreplay.cli import liveoptions, playing, signals
+from tlsreplay.cli import appoptions, liveoptions, playing, signals
 from tlsreplay.cli.options import warn
 from tlsreplay.double.options import OPTIONS
 from tlsreplay.errors import UsageError
+from tlsreplay.live import sockets
+from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.protocol.rules.catalogue import Severity
 from tlsreplay.report.terminal import safe
 from tlsreplay.sides import CLIENT, SIDES, Side
@@ -35,7 +37,6 @@ if TYPE_CHECKING:
     type=click.Choice(OPTIONS["dtls"].choices),
     help="Check this version of DTLS, over UDP.",
 )
-@click.option("--srtp", metavar="PROFILE", multiple=True, help="Negotiate this SRTP profile.")
 @click.option("--quic", is_flag=True, help="Check QUIC, over UDP.")
 @click.option("--list", "list_only", is_flag=True, help="Print the scenarios, and run none.")
 @click.option("--strict", is_flag=True, help="Fail on wrong-alert and tolerated too.")
@@ -69,9 +70,9 @@ if TYPE_CHECKING:
     help="For each connection.  [default: 10]",
 )
 @click.option("--allow-remote", is_flag=True, help="The server is not on loopback, and is yours.")
-@click.option("--sni", metavar="NAME", help="The name to ask a server for.")
-@click.option("--cert", metavar="FILE", help="A client certificate that the server trusts.")
-@click.option("--cert-key", metavar="FILE", help="Its private key.")
+@click.option("--listen", metavar="ADDR", help="Wait here for a client that keeps connecting.")
+@click.option("--ca-out", metavar="FILE", help="Write the CA certificate here, before the run.")
+@appoptions.app_options
 @click.option("--verbose", "-v", is_flag=True, help="Print every result, and why for a skip.")
 def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
     """Tell which rules a TLS client or server fails to enforce.
@@ -107,6 +108,7 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
     if given["list_only"]:
         _list(chosen, given["as_json"])
         return 0
+    appoptions.check_listen(side, words, given)
     baseline = _read_baseline(given["baseline"], given["update_baseline"])
     _check_outputs(given)
     saved = _saved_run(side, words, given, chosen) if given["save"] else None
@@ -117,7 +119,7 @@ def command(side: Side | None, words: tuple[str, ...], **given: Any) -> int:
         baseline = Baseline.update(given["baseline"], outcomes, given["strict"])
     is_address = _is_address(side, words)
     report = CheckReport(
-        shlex.join(words),
+        shlex.join(words) or f"the client at {given['listen']}",
         outcomes,
         peer.options,
         words[0] if is_address else "HOST:PORT",
@@ -162,7 +164,7 @@ def _read_baseline(path: str | None, update: bool) -> "Baseline":
 def _check_outputs(given: dict[str, Any]) -> None:
     """Before a run whose results could then not be kept."""
     inputs = given["baseline"], given["cert"], given["cert_key"]
-    playing.check_apart(inputs, junit=given["junit"], html=given["html"])
+    playing.check_apart(inputs, junit=given["junit"], html=given["html"], ca_out=given["ca_out"])
     if given["junit"] and given["junit"] == given["html"]:
         raise UsageError("--junit and --html need a file each")
     for path in given["junit"], given["html"], given["update_baseline"] and given["baseline"]:
@@ -189,23 +191,29 @@ def _is_name(host: str) -> bool:
 
 def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, Any]) -> "Peer":
     from tlsreplay.conformance.clients import CommandClient
+    from tlsreplay.conformance.devices import ListeningClient
     from tlsreplay.conformance.peer import files_for
     from tlsreplay.conformance.servers import CommandServer, RunningServer
-    from tlsreplay.double.factory import make_factory
     from tlsreplay.double.transports import Spoken
 
-    options = {name: given[name] for name in ("sni", "cert", "cert_key") if given[name]}
+    options = appoptions.double_options(given)
     transport = Spoken.by(given).transport
-    if not words:
-        ways = "-- COMMAND..." if side == CLIENT else "HOST:PORT, or -- COMMAND..."
+    if not words and not given["listen"]:
+        ways = (
+            "-- COMMAND..., or --listen ADDR" if side == CLIENT else "HOST:PORT, or -- COMMAND..."
+        )
         raise UsageError(f"name the {side}: {ways}")
-    if side == CLIENT and options:
-        raise UsageError("--sni, --cert and --cert-key are for checking a server")
-    if given["srtp"]:
-        options["srtp"] = list(given["srtp"])
-        make_factory(CLIENT, None, **Spoken.by(given).options, **options)  # to refuse a wrong one
-    if given["seed"] is not None:
-        options["seed"] = given["seed"]
+    double = appoptions.plain_double(side, given)
+    playing.write_ca(double, given["ca_out"], None)
+    if given["listen"]:
+        address = addresses.parse_address(given["listen"])
+        listener = stack.enter_context(sockets.listen(address, transport))
+        is_data = given["as_json"] or "-" in (given["junit"], given["html"])
+        click.echo(f"listening on {addresses.format_address(listener.address)}", err=is_data)
+        device = ListeningClient(listener, given["timeout"], transport)
+        device.options |= options
+        device.prepare()
+        return device
     if _is_address(side, words):
         host, port = addresses.parse_address(words[0])
         if not given["allow_remote"] and not addresses.is_loopback(host):
@@ -214,7 +222,8 @@ def _peer(stack: ExitStack, side: Side, words: Sequence[str], given: dict[str, A
             options.setdefault("sni", host)
         server = RunningServer((host, port), given["timeout"], options, transport)
     else:
-        files = stack.enter_context(files_for(side, given["seed"]))
+        own = PeerFiles(double) if side == CLIENT else files_for(side, given["seed"])
+        files = stack.enter_context(own)
         if side == CLIENT:
             client = CommandClient(list(words), files, given["timeout"], transport)
             client.options |= options
