@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 @click.argument("words", metavar="HOST:PORT | -- COMMAND...", nargs=-1)
 @click.option("--only", metavar="GLOB", multiple=True, help="Just these scenarios, or a rule's.")
 @click.option("--skip", metavar="GLOB", multiple=True, help="Leave these out.")
+@click.option("--deep", is_flag=True, help="Also run the thousands of generated scenarios.")
 @click.option(
     "--dtls",
     type=click.Choice(OPTIONS["dtls"].choices),
