@@ -17,7 +17,7 @@ from tlsreplay.double.faults.table import parse_fault
 from tlsreplay.endpoint.outgoing import Outgoing
 from tlsreplay.endpoint.script import Step
 from tlsreplay.keyring.keyring import Keyring
-from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
+from tlsreplay.pki.flaws import FLAWS
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.wire import compression
 
@@ -210,7 +210,5 @@ def test_a_hook_must_return_a_message():
 
 def test_the_manual_has_every_fault():
     page = (ROOT / "docs" / "faults.md").read_text()
-    names = [kind.syntax for kind in KINDS.values()] + [
-        f"cert:{flaw}" for flaw in CERTIFICATE_FAULTS
-    ]
+    names = [kind.syntax for kind in KINDS.values()] + [f"cert:{flaw}" for flaw in FLAWS]
     assert [name for name in (*names, *COMPUTED) if f"`{name}`" not in page] == []

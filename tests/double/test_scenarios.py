@@ -21,7 +21,7 @@ from tlsreplay.pki import seeds
 from tlsreplay.protocol.rules.catalogue import RULES, Level
 from tlsreplay.sides import peer_of
 
-TRUST_RULES = ("certificate-trusted", "certificate-dates", "certificate-name")
+TRUST_RULES = ("certificate-trusted", "certificate-dates", "certificate-name", "certificate-status")
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from tlsreplay import limits
 from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import make_factory
 from tlsreplay.double.hosts import Hosts
-from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
+from tlsreplay.pki.flaws import FLAWS
 
 NODE = """
 const [port, ca, ...names] = process.argv.slice(1);
@@ -109,9 +109,11 @@ def meet(hosts, name, **options):
     return converse(client.connection(), hosts.connection(name))[1]
 
 
-@pytest.mark.parametrize("kind", sorted(CERTIFICATE_FAULTS.keys() - {"wrong-curve"}))
+@pytest.mark.parametrize("kind", sorted(FLAWS.keys() - {"wrong-curve"}))
 def test_each_certificate_fault_is_a_host(hosts, kind):
-    assert meet(hosts, f"{kind}.localhost").applied_faults == [f"cert:{kind}"]
+    asking = {"faults": "add-extension:ClientHello:status_request=0100000000"}
+    met = meet(hosts, f"{kind}.localhost", **asking if kind.startswith("status-") else {})
+    assert met.applied_faults == [f"cert:{kind}"]
 
 
 def test_each_host_of_the_manuals_tables_is_one(hosts):

@@ -10,6 +10,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.x509 import verification as v
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from tlsreplay.analysis.stapling import objection
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.text import StrPath, read_file
 from tlsreplay.protocol.problems import Problem, Problems, broken, note, unchecked
@@ -68,6 +69,14 @@ class Trust:
             )
         except _UNREADABLE as error:
             yield _cannot_judge(f"cannot read a certificate: {error}")
+
+    def status_problems(self, chain: list[bytes], response: bytes) -> Problems:
+        """Of the OCSP response that is stapled to a chain. With no issuer, `problems` objects."""
+        with suppress(*_UNREADABLE):
+            leaf, *others = map(x509.load_der_x509_certificate, chain)
+            issuer = next((each for each in (*self._roots, *others) if _issued(each, leaf)), None)
+            if why := issuer and objection(response, leaf, issuer, self.at or datetime.now(UTC)):
+                yield broken("certificate-status", None, f"the stapled OCSP response {why}")
 
     def _problems(
         self, sender: Side, chain: list[x509.Certificate], name: bytes | None

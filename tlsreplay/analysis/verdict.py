@@ -11,6 +11,7 @@ from tlsreplay.analysis.refusals import Refusals
 from tlsreplay.errors import Unsupported
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Problem, Topic, broken, note, unchecked
+from tlsreplay.protocol.rules.certificates import ocsp_response_in
 from tlsreplay.protocol.state import TLS
 from tlsreplay.sides import SIDES, Side, peer_of
 from tlsreplay.wire import compression
@@ -161,7 +162,7 @@ def _lacks_secret(entry: Entry) -> bool:
 def _untrusted(
     conversation: Conversation, entries: list[Entry], trust: "Trust"
 ) -> Iterator[tuple[int, Problem]]:
-    name = None
+    name, chain = None, list[bytes]()
     for index, entry in enumerate(entries):
         message = entry.message
         if isinstance(message, m.CompressedCertificate):
@@ -172,6 +173,8 @@ def _untrusted(
         elif isinstance(message, m.Certificate) and message.certificate_list:
             chain = [certificate.cert_data for certificate in message.certificate_list]
             yield from ((index, problem) for problem in trust.problems(entry.sender, chain, name))
+        if chain and (response := ocsp_response_in(message)):
+            yield from ((index, problem) for problem in trust.status_problems(chain, response))
 
 
 def _in_place(entries: list[Entry], found: list[tuple[int, Problem]]) -> list[tuple[int, Problem]]:

@@ -68,6 +68,9 @@ _FEATURES: dict[str, Callable[[Result], bool]] = {
     "a-limit-of-at-most-8-ids": lambda c: _parameter(c, "active_connection_id_limit", 2) <= 8,
     "datagram-frames": lambda control: bool(_parameter(control, "max_datagram_frame_size")),
     "version_information": lambda control: bool(_parameter(control, "version_information")),
+    "a-name-of-three-labels": lambda control: any(
+        (hello.server_name or b"").count(b".") >= 2 for hello in _sent(control, m.ClientHello)
+    ),
     "a-session-id": lambda control: any(h.session_id for h in _sent(control, m.ClientHello)),
     "early-data-accepted": lambda control: any(
         message.has("early_data") for message in _sent(control, m.EncryptedExtensions)

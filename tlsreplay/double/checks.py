@@ -50,8 +50,6 @@ def check_options(side: Side, profile: Profile, script: RecordedSteps | None, mi
         raise UsageError("a cert: fault mints its own certificate, so it takes no --cert")
     if profile.identity and (profile.names or profile.staple):
         raise UsageError("--san and --staple are for a minted certificate, so they take no --cert")
-    if profile.seed is not None and profile.staple:
-        raise UsageError("an OCSP response holds the time of day, so --staple takes no --seed")
     if side == CLIENT and (misplaced := given & _ONLY_FOR_A_SERVER):
         raise UsageError(f"{min(misplaced)} is an option of a server, and this is a client")
     if given >= {"trust", "client_ca"}:

@@ -25,6 +25,7 @@ _UNSEEN = {
     "certificate-trusted",
     "certificate-dates",
     "certificate-name",
+    "certificate-status",
     "premaster-version",
     "premaster-padding",
 }

@@ -222,6 +222,11 @@ class DoubleFactory:
                 alert = problem.alert if problem.rule else "unsupported_certificate"
                 raise FatalAlert(alert, f"the {peer}'s certificate: {problem.text}")
 
+    def _check_status(self, chain: list[bytes], response: bytes) -> None:
+        assert self._trust is not None
+        for problem in self._trust.status_problems(chain, response):
+            raise FatalAlert(problem.alert, problem.text)
+
     def connection(self, *, faults: bool = True) -> DoubleConnection:
         factory = next(self._in_turn)
         if factory.exact and factory.recording:
@@ -285,6 +290,7 @@ class DoubleFactory:
         tolerance = tolerance._replace(strict=profile.strict)
         if self._trust:
             runner.check_certificate = partial(self._check_certificate, conversation)
+            runner.check_status = self._check_status if profile.strict else None
         settings = LinkSettings(
             values.with_nonce_and_padding,
             profile.mtu,

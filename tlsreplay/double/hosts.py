@@ -14,7 +14,7 @@ from tlsreplay.double.profile import certifiable
 from tlsreplay.double.tables import DOUBLE_KEYS, TABLE, Table, double_settings, parse_document
 from tlsreplay.errors import Error, FormatError, UsageError
 from tlsreplay.formats.text import read_file
-from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
+from tlsreplay.pki.flaws import FLAWS
 from tlsreplay.sides import SERVER
 
 _HEALTHY = "good"
@@ -37,9 +37,7 @@ class Hosts:
         self._common: Table = dict(checked(common))
         if unfit := [name for name in _NOT_BY_NAME if name in self._common]:
             raise UsageError(f"--hosts does not go with {flag(unfit[0])}")
-        self._tables: dict[str, Table] = {
-            kind: {"faults": f"cert:{kind}"} for kind in CERTIFICATE_FAULTS
-        }
+        self._tables: dict[str, Table] = {kind: {"faults": f"cert:{kind}"} for kind in FLAWS}
         self._tables |= _parse((files(__package__) / "hosts.toml").read_bytes(), "hosts.toml")
         try:
             self._tables |= _parse(read_file(path), path) if path else {}

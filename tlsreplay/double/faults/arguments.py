@@ -13,7 +13,7 @@ from tlsreplay.endpoint.script import BrokenRecord
 from tlsreplay.errors import UsageError
 from tlsreplay.names import one_of
 from tlsreplay.pki import certificates
-from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
+from tlsreplay.pki.flaws import FLAWS
 from tlsreplay.wire import messages as m
 from tlsreplay.wire import paths, quic, registry
 from tlsreplay.wire.codec import Int, Opaque, Vector
@@ -122,7 +122,7 @@ PLAIN: dict[str, Callable[[str], Any]] = {
     "FORM": lambda text: one_of(text, FORMS, "a form of signature"),
     "HEX": from_hex,
     "KEY": lambda text: KEYS[one_of(text, KEYS, "a kind of key")],
-    "KIND": lambda text: one_of(text, CERTIFICATE_FAULTS, "a certificate fault"),
+    "KIND": lambda text: one_of(text, FLAWS, "a certificate fault"),
     "LENGTH": lambda text: number(text, 0xFFFFFF, what="a length"),
     "NAME": paths.extension_type,
     "NEXT": lambda text: number(text, 0xFF, HANDSHAKE_TYPES, "a handshake message"),

@@ -9,8 +9,9 @@ from tlsreplay.double.options import Hook
 from tlsreplay.endpoint.outgoing import Outgoing
 from tlsreplay.endpoint.script import kind_of
 from tlsreplay.errors import UsageError
-from tlsreplay.pki.certificates import CERTIFICATE_FAULTS
+from tlsreplay.pki.flaws import FLAWS
 from tlsreplay.protocol.rules.server_hello import downgrade_sentinel
+from tlsreplay.sides import SERVER
 from tlsreplay.wire import compression, registry
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -131,11 +132,11 @@ class Cert(Fault):
 
     @property
     def part(self) -> str:
-        return CERTIFICATE_FAULTS[self.defect]
+        return FLAWS[self.defect].part
 
     @property
     def description(self) -> str:
-        return self.spec
+        return FLAWS[self.defect].description
 
     @property
     def excludes(self) -> object:
@@ -146,6 +147,9 @@ class Cert(Fault):
             return False  # only an older suite or request asks for a type of key
         if kind_of(out.message) is not m.Certificate:
             return False
+        if self.defect.startswith("status-"):
+            hello = out.conversation.handshake.client_hello
+            return out.side == SERVER and hello.has("status_request")
         other = replace(out, message=self.uncompressed(out.message, _with_other_leaf))
         sent, otherwise = (o.encode(o.after_signing(o.before_signing())) for o in (out, other))
         return sent != otherwise  # or else another fault has left nothing of it

@@ -40,6 +40,10 @@ class AssumeSecret(Fault):
     unapplied = "no hello was sent with new keys"
     secret: bytes | None  # None for the one that follows from the key of our certificate
 
+    @property
+    def bypasses(self) -> str:
+        return "Its keys come from no fresh key exchange, so others can derive them too."
+
     def prepare(self, out: Outgoing) -> None:
         if isinstance(values := out.values, NewValues):
             values.assumed_secret = lambda agreement: self._secret(values, agreement)
@@ -62,6 +66,10 @@ class TemporaryRsaKey(Fault):
     syntax, usual_subject = "temporary-rsa-key:SIZE", "ServerHelloDone"
     unapplied = "no ServerHelloDone was due under an RSA suite"
     bits: int
+
+    @property
+    def bypasses(self) -> str:
+        return "It encrypts its premaster secret to a key that may be short enough to factor."
 
     def order(self, out: Outgoing, order: Order) -> Order:
         h, values = out.conversation.handshake, out.values
@@ -96,6 +104,10 @@ class EarlyChangeCipherSpec(Fault):
     unapplied = _BEFORE_TLS13
     transports = ONLY_TLS
 
+    @property
+    def bypasses(self) -> str:
+        return "It derives its keys before there is a secret, so anyone can compute them."
+
     def prepare(self, out: Outgoing) -> None:
         if schedule := _schedule(out):
             schedule.key_block_secret = _no_master_secret()
@@ -114,6 +126,10 @@ class EarlyFinished(Delivery):
     syntax, sets = "early-finished:MESSAGE", {"stop_state": "waiting"}
     unapplied = _BEFORE_TLS13
     transports = WITH_RECORDS
+
+    @property
+    def bypasses(self) -> str:
+        return "Anyone can finish the handshake, with no key and no secret."
 
     def prepare(self, out: Outgoing) -> None:
         if schedule := _schedule(out):

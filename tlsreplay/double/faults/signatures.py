@@ -147,6 +147,10 @@ class OtherKey(Edit):
     unapplied = "no certificate with another kind of key was sent"
     key: tuple[str, str]  # its kind and its curve
 
+    @property
+    def bypasses(self) -> str:
+        return "Anyone can pose as the holder of a certificate, with a key of another kind."
+
     def edit(self, out: Outgoing, message: m.Message) -> m.Message:
         match message, out.values:
             case m.Certificate(certificate_list=[leaf, *rest]), NewValues(seed=seed):

@@ -21,6 +21,7 @@ from tlsreplay.endpoint.script import Step
 from tlsreplay.errors import Unsupported
 from tlsreplay.keyring.keyring import Session
 from tlsreplay.pki.certificates import authority
+from tlsreplay.pki.flaws.status import STATUS_FLAWS
 from tlsreplay.pki.revocation import stapled
 from tlsreplay.protocol.keys.tls12 import group_in
 from tlsreplay.protocol.rules import permitted
@@ -64,8 +65,12 @@ class Negotiator:
     @property
     def staples(self) -> bool:
         """Whether a server is to send an OCSP response, even if its recording has none."""
-        wanted = self.profile.staple or "revoked" in self.credentials.faults
-        if not wanted or self.side != SERVER or self.profile.seed is not None:
+        # `revoked` alone adds no response to a seeded connection, which has its CRL.
+        flaws = self.credentials.faults & STATUS_FLAWS
+        wanted = self.profile.staple or (
+            flaws - {"revoked"} if self.profile.seed is not None else flaws
+        )
+        if not wanted or self.side != SERVER:
             return False
         return bool(self.h.messages) and self.h.client_hello.has("status_request")
 
@@ -194,7 +199,7 @@ class Negotiator:
         kept = tuple(e for e in leaf.all_extensions if h.offer_to(self.side).has(e.name))
         chain = identity.chain
         if self.staples and len(chain) == 1:  # curl looks for the response's signer in the chain
-            chain += (authority(None).certificate,)
+            chain += (authority(self.profile.seed).certificate,)
         first, *rest = (m.CertificateEntry(der, () if h.is_tls13 else None) for der in chain)
         if kept:
             first = first.replace(extensions=kept).without("delegated_credential")
@@ -213,11 +218,11 @@ class Negotiator:
         identity = self.values.identity
         if self.profile.identity or not identity:
             return status
-        if self.profile.seed is not None:
+        if self.profile.seed is not None and not self.staples:
             self.note("left out the OCSP response: a new one would hold the time of day")
             return None
-        revoked = "revoked" in self.credentials.faults
-        response = stapled(status.response, identity.chain[0], authority(None), revoked)
+        flaw = min(self.credentials.faults & STATUS_FLAWS, default=None)
+        response = stapled(status.response, identity.chain[0], authority(self.profile.seed), flaw)
         return status.replace(response=response)
 
     def _compressed(self, message: m.CompressedCertificate) -> m.Message | None:

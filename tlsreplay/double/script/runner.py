@@ -14,6 +14,7 @@ from tlsreplay.double.script.peer import PeerProgress
 from tlsreplay.double.script.script import ConnectionScript
 from tlsreplay.endpoint.plugs import FatalAlert, StepSource
 from tlsreplay.endpoint.script import CLOSE, BrokenRecord, Step, is_refusal, kind_of
+from tlsreplay.protocol.rules.certificates import ocsp_response_in
 from tlsreplay.sides import CLIENT, SERVER, peer_of
 from tlsreplay.transport.events import Event
 from tlsreplay.wire import extensions as ext
@@ -31,6 +32,7 @@ class ScriptRunner(StepSource):
         self.conversation, self.log = negotiator.conversation, negotiator.log
         self.needs_certificate = self.side == SERVER and negotiator.profile.client_auth
         self.check_certificate: Callable[[list[bytes]], None] | None = None  # raises FatalAlert
+        self.check_status: Callable[[list[bytes], bytes], None] | None = None  # as does this
         self._queue = deque(script.steps)
         self._progress = PeerProgress(self.peer, self.conversation, script, self.log)
         self._peer_choices = PeerChoices()
@@ -63,6 +65,10 @@ class ScriptRunner(StepSource):
             self._owes_update = True
         elif kind_of(message) is m.Certificate and (sent := h.get(self.peer, m.Certificate)):
             self._received_chain([entry.cert_data for entry in sent.certificate_list])
+        sent = h.get(self.peer, m.Certificate)
+        response = ocsp_response_in(sent if sent and kind_of(message) is m.Certificate else message)
+        if self.check_status and sent and response:
+            self.check_status([entry.cert_data for entry in sent.certificate_list], response)
         unanswered = h.request and not h.get(CLIENT, m.Certificate)
         if unanswered and isinstance(message, m.ClientKeyExchange):  # SSLv3 allows that
             self._received_chain([])

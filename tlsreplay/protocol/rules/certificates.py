@@ -151,3 +151,11 @@ def request(h: Handshake, sender: Side, message: m.CertificateRequest) -> Proble
         yield broken("post-handshake-auth-early", None, "comes before the client's Finished")
     elif context in h.traffic.request_contexts:
         yield broken("certificate-context-unique", field, "is that of an earlier request")
+
+
+def ocsp_response_in(message: m.Message) -> bytes | None:
+    """The one that is stapled for the sender's own certificate (RFC 6066 §8, RFC 8446 §4.4.2.1)."""
+    status: ext.Status | None = message if isinstance(message, m.CertificateStatus) else None
+    if isinstance(message, m.Certificate) and message.certificate_list:
+        status = message.certificate_list[0].get(ext.STATUS)
+    return status.response if status and status.status_type == OCSP else None
