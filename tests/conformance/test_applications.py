@@ -1,20 +1,23 @@
 """`check` with the options for an application, and with a device that keeps connecting."""
 
 import json
+import os
 import shlex
 import shutil
 import socket
 import ssl
+import sys
 import threading
 from contextlib import suppress
+from functools import cache
 from itertools import count
 
 import pytest
 
 import tlsreplay
-from tests.support import COMMAND, ROOT, call
+from tests.support import COMMAND, ROOT, call, checked_peers
 from tests.support.applications import connected, trusting
-from tests.support.programs import started
+from tests.support.programs import port_after, started
 from tlsreplay.conformance.application import as_words, combined
 from tlsreplay.conformance.devices import ListeningClient
 from tlsreplay.conformance.runner import Runner, battery
@@ -22,6 +25,7 @@ from tlsreplay.live import sockets
 
 FINISHED, NAME = "tls13/finished/finished", "tls13/certificate/certificate-name"
 PROGRAM = "{python}", "-S", ROOT / "tests" / "support" / "applications.py"
+PICKY, PING = ("picky_server", "{port}", "{cert}", "{key}"), r"--send=\0PING\\\r\n"
 KEY = "1a" * 32
 thorough = pytest.mark.thorough
 
@@ -52,6 +56,21 @@ def test_a_client_may_not_log_in_without_tls(program, denied, hidden):
 
 
 @thorough
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+@pytest.mark.parametrize("protocol", ["smtp", "imap", "pop3", "ftp"])
+@pytest.mark.parametrize(
+    ("flags", "name", "withheld"),
+    [(["--ssl-reqd"], "pass", "pass"), (["--ssl", "--insecure"], "accepted", "accepted")],
+)
+def test_curl_with_starttls(protocol, flags, name, withheld):
+    url = f"{protocol}://localhost:{{port}}/"
+    command = "curl", "-sS", "--cacert", "{ca}", "--user", "a:b", *flags, url
+    only = NAME, FINISHED, "tls13/starttls/*"
+    found = results("client", ["--starttls", protocol], only, *command)
+    assert found == [name, "pass", withheld, withheld]
+
+
+@thorough
 def test_a_client_that_says_garbage_before_tls_passes_nothing():
     command = *PROGRAM, "smtp", "{port}", "{ca}", "garbage"
     run, rows = check("client", ["--starttls=smtp"], [FINISHED], *command)
@@ -74,9 +93,26 @@ def test_a_client_that_needs_its_answer():
 
 @thorough
 def test_a_server_that_needs_its_request():
-    command = *PROGRAM, "picky_server", "{port}", "{cert}", "{key}"
-    assert results("server", [], [FINISHED], *command) == ["untested"]
-    assert results("server", [r"--send=\0PING\\\r\n"], [FINISHED], *command) == ["pass"]
+    assert results("server", [], [FINISHED], *PROGRAM, *PICKY) == ["untested"]
+    assert results("server", [PING], [FINISHED], *PROGRAM, *PICKY) == ["pass"]
+
+
+@thorough
+def test_a_careless_server_that_needs_its_request(server_files):
+    tlslite = pytest.importorskip("tlslite")
+    identity = checked_peers.tlslite_identity(server_files.certificate_and_key())
+
+    def handle(sock):
+        tls = tlslite.TLSConnection(sock)
+        tls.handshakeServer(**identity)
+        if tls.read() == b"PING":
+            tls.write(b"PONG")
+        tls.close()
+
+    with checked_peers.serving(handle) as (host, port):
+        assert results("server", ["--send=PING"], [FINISHED], f"{host}:{port}") == ["pass"]
+        with checked_peers.tlslite_without("_serverTLS13Handshake", "Finished value"):
+            assert results("server", ["--send=PING"], [FINISHED], f"{host}:{port}") == ["accepted"]
 
 
 @thorough
@@ -105,6 +141,69 @@ def test_a_peer_with_only_a_psk(side, words):
     assert set(results(side, ["--psk=me:00"], only, *command)) == {"untested"}
 
 
+@thorough
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+@pytest.mark.parametrize(
+    ("flag", "result"), [("-verify_return_error", "skipped"), ("-brief", "accepted")]
+)
+def test_a_psk_client_may_not_take_any_certificate_instead(flag, result):
+    name = "tls13/certificate/certificate-trusted-self-signed"
+    command = "openssl", "s_client", "-connect", "127.0.0.1:{port}", "-psk", KEY, flag
+    row = check("client", [f"--psk=Client_identity:{KEY}"], [name], *command)[1][name]
+    assert row["result"] == result
+    assert result == "skipped" or "--psk" not in row["command"]
+
+
+# Python's ssl is under each of these programs, so each has to get the library's own results.
+
+
+def sample(side):
+    """`TLSREPLAY_EVERY=1` takes them all."""
+    names = [each.name for each in battery(side, ["tls1[23]/*"])]
+    return [NAME] * (side == "client") + names[:: int(os.environ.get("TLSREPLAY_EVERY", 25))]
+
+
+@cache
+def library_results(side):
+    client, server = ("plain", "{port}", "{ca}"), (*PICKY, "any-request")
+    rows = check(side, [], sample(side), *PROGRAM, *(client if side == "client" else server))[1]
+    assert sum(row["result"] == "pass" for row in rows.values()) > len(rows) / 3
+    return {name: row["result"] for name, row in rows.items()}
+
+
+def differences(side, rows):
+    usual = library_results(side)
+    found = {name: row["result"] for name, row in rows.items()}
+    assert sum(result == "pass" for result in found.values()) > len(found) / 3
+    return {
+        name: result
+        for name, result in found.items()
+        # An application that offers ALPN has more tested, and a device shows no exit status.
+        if result != usual.get(name) and "skipped" not in (result, usual.get(name))
+    }
+
+
+@thorough
+@pytest.mark.parametrize(("program", "option"), [("smtp", "--starttls=smtp"), ("h2", "--alpn=h2")])
+def test_a_client_has_its_librarys_results_but_for_its_own_flaw(program, option):
+    command = *PROGRAM, program, "{port}", "{ca}"
+    assert results("client", [option], [NAME], *command) == ["pass"]
+    rows = check("client", [option], sample("client"), *command, "any-name")[1]
+    assert set(differences("client", rows).items()) == {
+        (name, "accepted") for name, row in rows.items() if is_about_the_name(row)
+    }
+
+
+def is_about_the_name(row):
+    return row["rule"] == "certificate-name" and row["result"] != "skipped"
+
+
+@thorough
+def test_a_server_has_its_librarys_results():
+    rows = check("server", [PING], sample("server"), *PROGRAM, *PICKY)[1]
+    assert differences("server", rows) == {}
+
+
 def test_the_users_protocol_takes_the_place_of_the_usual_one():
     options = combined({"alpn": ["http/1.0", "http/1.1"]}, {"alpn": ["h2"], "send": [b"\0\\\n"]})
     assert " ".join(as_words(options)) == r"--alpn http/1.0 --alpn h2 --send \x00\\\n"
@@ -131,8 +230,7 @@ class Device:
 
     def __init__(self, port, ca, before=lambda device, number: None):
         self.port, self.before, self.has_failed = port, before, False
-        self.context, self.stop = trusting(ca), threading.Event()
-        self.context.check_hostname = False
+        self.context, self.stop = trusting(ca, "any-name"), threading.Event()
         self._thread = threading.Thread(target=self._run)
 
     def _run(self):
@@ -195,16 +293,26 @@ def test_a_device_that_stops_has_not_passed(client_files):
     assert verdicts(client_files, stops_at_a_failure, timeout=1) == ["untested"] * 3
 
 
+def check_device(folder, only, habit):
+    words = "check", "client", "--json", "--listen=127.0.0.1:0", "--ca-out", folder / "ca.pem"
+    with started(*COMMAND, *words, *(f"--only={name}" for name in only)) as process:
+        port = port_after(process, "listening on ")
+        with started(sys.executable, *PROGRAM[1:], "device", port, folder / "ca.pem", habit):
+            lines = process.communicate(timeout=500)[0].splitlines()
+    return process.returncode, {row["scenario"]: row for row in map(json.loads, lines)}
+
+
 @thorough
-def test_listen(tmp_path):
-    only = [f"--only={name}" for name in SAMPLE]
-    words = "check", "client", "--listen=127.0.0.1:0", "--ca-out", tmp_path / "ca.pem", *only
-    with started(*COMMAND, *words) as process:
-        port = int(process.stdout.readline().rpartition(b":")[2])
-        with Device(port, tmp_path / "ca.pem"):
-            output = process.communicate(timeout=60)[0].decode()
-    assert process.returncode == 1
-    assert "2 pass, 1 accepted" in output and NAME in output
+def test_a_device_has_its_librarys_results(tmp_path):
+    rows = check_device(tmp_path, sample("client"), "careful")[1]
+    assert differences("client", rows) == {}
+    assert rows[NAME]["result"] == "pass"
+
+
+@thorough
+def test_a_careless_device_fails_the_run(tmp_path):
+    code, rows = check_device(tmp_path, SAMPLE, "any-name")
+    assert (code, [row["result"] for row in rows.values()]) == (1, ["pass", "accepted", "pass"])
 
 
 @thorough

@@ -8,8 +8,22 @@ import sys
 from contextlib import suppress
 
 
-def trusting(ca):
-    return ssl.create_default_context(cafile=ca)
+def trusting(ca, habit="careful"):
+    context = ssl.create_default_context(cafile=ca)
+    context.check_hostname = habit != "any-name"
+    return context
+
+
+def plain(port, ca, habit="careful"):
+    with connected(port, trusting(ca, habit)) as tls:
+        tls.sendall(b"hello\n")
+        assert tls.recv(100)
+
+
+def device(port, ca, habit="careful"):
+    while True:
+        with suppress(OSError, AssertionError):
+            plain(port, ca, habit)
 
 
 def smtp(port, ca, habit="careful"):
@@ -19,7 +33,7 @@ def smtp(port, ca, habit="careful"):
             client.docmd("XYZZY")
         if habit != "if-offered" or client.has_extn("starttls"):
             with suppress(*[smtplib.SMTPException] * (habit == "logs-in-anyway")):
-                client.starttls(context=trusting(ca))
+                client.starttls(context=trusting(ca, habit))
         if not isinstance(client.sock, ssl.SSLSocket):
             client.login("user", "secret")
         assert client.ehlo()[0] == 250
@@ -30,9 +44,9 @@ def imap(port, ca):
     imaplib.IMAP4("localhost", port).starttls(trusting(ca))
 
 
-def h2(port, ca):
+def h2(port, ca, habit="careful"):
     """As gRPC does, it insists on h2, and then on the server's SETTINGS."""
-    context = trusting(ca)
+    context = trusting(ca, habit)
     context.set_alpn_protocols(["h2"])
     with connected(port, context) as tls:
         assert tls.selected_alpn_protocol() == "h2"
@@ -51,14 +65,15 @@ def connected(port, context):
     return context.wrap_socket(sock, server_hostname="localhost")
 
 
-def picky_server(port, cert, key):
+def picky_server(port, cert, key, habit="careful"):
     """It hangs up on any request but one."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(cert, key)
     with socket.create_server(("127.0.0.1", port)) as listener:
         while True:
             with suppress(OSError), context.wrap_socket(listener.accept()[0], True) as tls:
-                if tls.recv(100) == b"\0PING\\\r\n":
+                request = tls.recv(100)
+                if request == b"\0PING\\\r\n" or (request and habit == "any-request"):
                     tls.sendall(b"+PONG\r\n")
 
 

@@ -84,7 +84,7 @@ def ssl_echo(cert_file, ca_file=None, verify=ssl.CERT_NONE):
 
 
 @cache
-def _identity(path):
+def tlslite_identity(path):
     from tlslite import X509CertChain, parsePEMKey
 
     pem, chain = Path(path).read_text(), X509CertChain()
@@ -111,7 +111,7 @@ def tlslite_client(target):
             settings=_settings(),
             serverName=target.hostname,
             alpn=[b"http/1.1"],
-            **_identity(target.cert_file),
+            **tlslite_identity(target.cert_file),
         )
         tls.write(b"hello\n")
         assert tls.read()
@@ -126,7 +126,7 @@ def tlslite_echo(cert_file):
 
     def handle(sock):
         tls = TLSConnection(sock)
-        identity = _identity(cert_file)
+        identity = tlslite_identity(cert_file)
         tls.handshakeServer(settings=settings, reqCert=True, alpn=[b"http/1.1"], **identity)
         tls.write(tls.read())
         tls.close()

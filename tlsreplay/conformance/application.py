@@ -5,6 +5,7 @@ from typing import Any
 
 from tlsreplay.double.options import flag
 from tlsreplay.double.profile import psk_suites, suite_named
+from tlsreplay.double.scenarios import Setup
 
 _USUAL_PROTOCOL = "http/1.1"  # the one that the scenarios name
 
@@ -12,13 +13,20 @@ _USUAL_PROTOCOL = "http/1.1"  # the one that the scenarios name
 def combined(setup: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The options of a double, from a scenario's and the user's."""
     options = {**setup, **given}
+    if setup.get("psks") == {}:
+        del options["psks"]
     if "alpn" in setup and "alpn" in given:
         lists = (given["alpn"] if name == _USUAL_PROTOCOL else [name] for name in setup["alpn"])
         options["alpn"] = list(dict.fromkeys(name for names in lists for name in names))
-    if "cipher" in setup and "psks" in given:
+    if "cipher" in setup and "psks" in options:
         names = (each for name in setup["cipher"] for each in _with_psk(name))
         options["cipher"] = list(dict.fromkeys(names))
     return options
+
+
+def without_psk(setup: Setup) -> Setup:
+    """For a double that leaves the user's PSK out."""
+    return setup._replace(options=setup.options | {"psks": {}})
 
 
 def as_words(options: Mapping[str, Any]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What a scenario's control shows: the same connection, without the fault."""
 
+from tlsreplay.conformance.application import combined
 from tlsreplay.conformance.features import shows
 from tlsreplay.conformance.judge import Outcome, Skip, skipped
 from tlsreplay.conformance.peer import Attempt, Peer
@@ -21,16 +22,16 @@ GIVEN_CERTIFICATE = Skip(
     "the fault needs a certificate of our own making", "leave out --cert, and trust {ca}"
 )
 
-
 NO_FLAW_WITH_PSK = Skip(
-    "with a PSK, the fault does not break this rule", "if the peer can, run again without --psk"
+    "with a PSK, the fault does not break this rule", "nothing, if the peer is to have only a PSK"
 )
 
 
 def lost_flaw(scenario: Scenario, attempt: Attempt, peer: Peer) -> Skip | None:
     """Why the fault meant something else in this connection than it does in the scenario."""
     assert attempt.result is not None
-    if "psks" in peer.options and not has_its_flaw(scenario, analysis_of(attempt.result)):
+    has_psk = "psks" in combined(scenario.setup.options, peer.options)
+    if has_psk and not has_its_flaw(scenario, analysis_of(attempt.result)):
         return NO_FLAW_WITH_PSK
     # A device remembers earlier connections, so it may offer what it did not in the control.
     for feature in scenario.lacks if peer.is_device else ():

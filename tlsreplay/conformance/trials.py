@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from tlsreplay.conformance import alike, controls
+from tlsreplay.conformance.application import without_psk
 from tlsreplay.conformance.endings import Probes, judge_ending
-from tlsreplay.conformance.judge import Outcome, Skip, judge, skipped
+from tlsreplay.conformance.judge import NO_ROOM, Outcome, Skip, judge, skipped
 from tlsreplay.conformance.peer import Attempt, Peer, Plan
 from tlsreplay.conformance.violations import Violations
 from tlsreplay.double.demands import demand_of
@@ -47,6 +48,15 @@ class Trials:
         self._kept: list[Attempt] = []
 
     def outcome(self, scenario: Scenario) -> Outcome:
+        outcome = self._outcome(scenario)
+        if "psks" in self.peer.options and outcome.skip in (NO_ROOM, controls.NO_FLAW_WITH_PSK):
+            # A peer that also goes on without its PSK has to check what takes the PSK's place.
+            other = scenario._replace(setup=without_psk(scenario.setup))
+            if not self._once(other.setup, other.connections).failure:
+                return self._outcome(other)
+        return outcome
+
+    def _outcome(self, scenario: Scenario) -> Outcome:
         if scenario.connections > 1 and not self.peer.can_resume:
             return skipped(scenario, controls.NO_SECOND_CONNECTION, Attempt())
         requires_certificate = self.peer.options.get("client_auth") or self.peer.is_pinning
