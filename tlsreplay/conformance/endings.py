@@ -28,6 +28,8 @@ class Probes(NamedTuple):
 
 
 def judge_ending(scenario: Scenario, attempt: Attempt, control: Attempt, probes: Probes) -> Outcome:
+    if attempt.timeline.has(Kind.HEARTBEAT):
+        return judge(scenario, attempt)  # its answer shows what it took
     if attempt.hang or (control.timeline.has_ended and not attempt.timeline.has_ended):
         return judge(scenario, attempt)  # it hung
     failed = probes.alone(ALERT_FOR_ANSWER)

@@ -76,7 +76,8 @@ class Trials:
         if outcome := controls.ruled_out(scenario, control):
             return outcome
         if Mark.IF_FULL_REFUSED in scenario.marks:
-            full = self._once(scenario.setup, 1, scenario.faults)
+            anew = scenario.setup._replace(options=scenario.setup.options | {"resume": False})
+            full = self._once(anew, 1, scenario.faults)
             if not full.result or full.timeline.alert not in _DISTRUST:
                 return skipped(scenario, _SAME_TRUST, full)
         outcome = self._with_fault(scenario, control)

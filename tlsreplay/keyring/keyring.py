@@ -127,9 +127,8 @@ class Keyring(Source):
             yield from source.logged_under(client_random)
 
     def shared_secret(self, agreement: Agreement) -> bytes | None:
-        return next(
-            filter(None, (source.shared_secret(agreement) for source in self.sources)), None
-        )
+        secrets = (source.shared_secret(agreement) for source in self.sources)
+        return next((secret for secret in secrets if secret is not None), None)
 
     def premasters(self, transport: KeyTransport) -> Iterator[Candidate]:
         for source in self.sources:

@@ -66,6 +66,11 @@ class RemoveExtension(Edit):
     unapplied = "no {} held that extension"
     extension: int
 
+    @property
+    def bypasses(self) -> str | None:
+        is_exchange = (self.message, self.extension) == ("ServerHello", EXTENSIONS["key_share"])
+        return "There is no key exchange, so anyone can work out the keys." if is_exchange else None
+
     def edit(self, out: Outgoing, message: m.Message) -> m.Message:
         return _without(message, EXTENSIONS.name(self.extension))
 

@@ -11,7 +11,7 @@ from tlsreplay.double.faults.sequence import Delivery
 from tlsreplay.double.negotiate.values import NewValues
 from tlsreplay.endpoint.outgoing import Inserted, Order, Outgoing
 from tlsreplay.endpoint.script import BrokenRecord
-from tlsreplay.keyring.agreementkeys import AgreementKeys
+from tlsreplay.keyring.agreementkeys import AgreementKeys, private_value
 from tlsreplay.keyring.keyring import Agreement, Candidate
 from tlsreplay.pki import seeds
 from tlsreplay.protocol.keys.secrets import Secret
@@ -53,7 +53,9 @@ class AssumeSecret(Fault):
         if self.secret is not None or not identity or not (share := static_share(identity.public)):
             return self.secret
         public = agreement.public | {values.side: share.public}
-        return AgreementKeys([identity.key]).shared_secret(agreement._replace(public=public))
+        return AgreementKeys([private_value(identity.key) or b""]).shared_secret(
+            agreement._replace(public=public)
+        )
 
     def counts_as_applied(self, out: Outgoing) -> bool:
         is_hello = isinstance(out.message, m.ClientHello | m.ServerHello)

@@ -89,7 +89,7 @@ def _offers(place: Place) -> Iterator[str]:
             f"add-extension:ClientHello#1:{name}={one}",
         )
         if place.variant == "-on-resumption":
-            earlier = f"+{earlier}@1"
+            earlier = f"+add-extension:ClientHello:{name}={one}@1"
         yield place.line(f"{rule}/{name}-added", add + one, "several")
         yield place.line(f"{rule}/{name}-changed", add + other, f"{earlier} several")
         yield place.line(f"{rule}/{name}-removed", f"watch:{place.message}", f"{earlier} several")
