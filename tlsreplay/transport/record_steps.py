@@ -63,6 +63,8 @@ class AeadCheck(Step):
     ciphertext: bytes
 
     def compute(self) -> bytes:
+        if len(self["nonce"]) < NONCE_BYTES:
+            raise NoValue("the record ends within its explicit nonce")
         cipher = Aead13(self.bulk, self["key"], b"")
         plain = cipher.decrypt(self["nonce"], self.ciphertext, self["additional_data"])
         if plain is None:
