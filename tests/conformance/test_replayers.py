@@ -15,7 +15,13 @@ from tlsreplay.formats.index import read_index
 pytestmark = pytest.mark.thorough
 
 FINISHED = "tls13/finished/finished"
-SOME = ["*/finished/*", "tls13/*/psk*", "tls1[23]/*/legal-*ticket*", "tls13/application-data/*"]
+SOME = [
+    "*/finished/*",
+    "tls13/*/psk*",
+    "tls13/*/binder*",
+    "tls1[23]/*/legal-*ticket*",
+    "tls13/application-data/*",
+]
 
 
 def replay(binary, folder):
@@ -69,6 +75,7 @@ def test_a_saved_run(tmp_path, build, side):
     assert result.returncode in (0, 1) and not result.stderr
     rows = read_index(str(saved))
     assert any(row["first"] for row in rows) and len(rows) > 20
+    assert call("verify", saved).returncode == 0
 
     later = program("faketime"), "-f", "+400d", *COMMAND
     subprocess.run(

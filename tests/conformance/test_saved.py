@@ -58,6 +58,22 @@ def test_verify_goes_by_the_index(tmp_path, outcomes):
     assert call("verify", tmp_path).returncode == 1
 
 
+def test_verify_agrees_with_the_index_where_the_double_knew_more_than_the_files(tmp_path):
+    peer = OwnSide("server", seed="peer")
+    peer.options["seed"] = "s"
+    rows = save(tmp_path, Runner(peer).run(battery("server", ["tls13/*/binder"])), side="server")
+    assert rows and all(row["first_status"] == "verified" for row in rows.values())
+    assert call("verify", tmp_path).returncode == 0
+
+
+def test_a_record_that_ends_within_its_nonce_is_saved_as_failed(tmp_path):
+    peer, name = OwnSide("client", seed="peer"), "tls12/application-data/record-mac-too-short"
+    peer.options["seed"] = "s"
+    row = save(tmp_path, Runner(peer).run(battery("client", [name])))[name]
+    assert (row["result"], row["status"]) == ("pass", "failed")
+    assert "(record-mac)" in call("verify", tmp_path / row["file"]).stdout
+
+
 def test_a_second_run_changes_only_the_scenarios_that_it_has_run(tmp_path, outcomes):
     rows, (first, second, third) = save(tmp_path, outcomes), outcomes
     assert save(tmp_path, [first, second._replace(verdict="untested")]) == rows

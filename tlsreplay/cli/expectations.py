@@ -40,7 +40,10 @@ def _stated_in(folder: Path) -> Iterator[tuple[str, Expected]]:
             rows = read_index(str(folder))
         except FormatError as error:
             raise UsageError(str(error)) from None
-        yield from ((r["file"], Expected(r["status"], r["outcome"], str(path))) for r in rows)
+        for row in rows:
+            yield row["file"], Expected(row["status"], row["outcome"], str(path))
+            if row.get("first"):
+                yield row["first"], Expected(row["first_status"], row["first_outcome"], str(path))
 
 
 def _is_ours(path: Path) -> bool:

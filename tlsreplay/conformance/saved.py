@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from tlsreplay.analysis.verify import Report, analyse, make_keyring
 from tlsreplay.conformance.judge import NOT_RUN, Outcome
 from tlsreplay.conformance.peer import files_for
 from tlsreplay.conformance.trials import Trials
@@ -16,6 +17,8 @@ from tlsreplay.formats.folders import check_inside, check_replaceable
 from tlsreplay.formats.index import INDEX_NAME, Row, format_index, read_index
 from tlsreplay.formats.store import KEYLOG_SUFFIX, dump, write_atomically
 from tlsreplay.formats.transcript import Transcript
+from tlsreplay.keyring.keyring import Keyring
+from tlsreplay.keyring.sources import Sessions
 from tlsreplay.live.placeholders import holds
 from tlsreplay.sides import Side
 
@@ -113,7 +116,7 @@ class SavedRun:
         scenario, attempt = outcome.scenario, outcome.attempt
         assert attempt.result is not None
         file, first = _names(scenario.name)
-        report = attempt.result.report
+        *earlier, report = _verdicts(*filter(None, [attempt.first, attempt.result.transcript]))
         return {
             "scenario": scenario.name,
             "file": file,
@@ -130,6 +133,7 @@ class SavedRun:
             "seed": self.seed,
             "status": report.status,
             "outcome": report.outcome,
+            **{f"first_{n}": getattr(each, n) for each in earlier for n in ("status", "outcome")},
         }
 
 
@@ -144,6 +148,15 @@ def _pems(side: Side, seed: str, command: Sequence[str]) -> dict[str, bytes]:
         has_own = holds(command, "cert") or holds(command, "key")
         paths = [files.ca(), *([files.certificate(), files.key()] if has_own else [])]
         return {path.name: path.read_bytes() for path in map(Path, paths)}
+
+
+def _verdicts(*transcripts: Transcript) -> Iterator[Report]:
+    """As `verify` finds them from the files. The double knew more, such as a ticket's PSK."""
+    sessions = Sessions()
+    for transcript in transcripts:
+        analysis = analyse(transcript, Keyring(make_keyring(), sessions))
+        sessions.add(analysis.conversation.sessions())
+        yield analysis.report
 
 
 def _is_saved(outcome: Outcome) -> bool:

@@ -10,6 +10,7 @@ from tlsreplay.formats.text import normalised, read_file
 
 INDEX_NAME = "index.jsonl"
 _TEXTS = ("scenario", "file", "expect", "result", "side", "seed", "status", "outcome")
+_OF_FIRST = ("first", "first_status", "first_outcome")
 
 Row = dict[str, Any]
 
@@ -25,7 +26,8 @@ def read_index(folder: str) -> list[Row]:
             row = json.loads(line)
         except (ValueError, RecursionError) as error:
             raise FormatError(f"not JSON: {error}", path, number) from None
-        for name in _TEXTS:
+        has_first = isinstance(row, dict) and row.get("first")
+        for name in _TEXTS + (_OF_FIRST if has_first else ()):
             if not isinstance(row, dict) or not isinstance(row.get(name), str):
                 raise FormatError(f"not a line of a saved run: it has no {name}", path, number)
         rows.append(row)
