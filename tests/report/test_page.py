@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support import call, program
+from tests.support import TRANSCRIPTS, call, program
 from tests.support.identities import identity
 from tests.support.ssl_recordings import (
     hello,
@@ -10,7 +10,7 @@ from tests.support.ssl_recordings import (
     with_bad_signature,
     without_secrets,
 )
-from tlsreplay import Client, Server, Transcript, verify
+from tlsreplay import Client, Server, Transcript, load, verify
 from tlsreplay.analysis.reading import Entry, Positions
 from tlsreplay.analysis.verdict import finding
 from tlsreplay.analysis.verify import analyse
@@ -408,3 +408,66 @@ def test_a_message_that_was_rebuilt_is_not_matched_with_the_wire(visit):
     page = visit(carried(hello(), b"hd" + b"packed", (0, 2, 8), problem=problem))
     assert lit(page, "plain", "mark") == b"\x00\x02\xc0\x2b"
     assert (lit(page, "wire"), lit(page, "wire", "cursor")) == (b"packed", b"")
+
+
+def recorded(name):
+    return load(TRANSCRIPTS / f"{name}.txt")
+
+
+def test_an_initial_packet_is_shown_decrypted(visit):
+    page = visit(recorded("quic/ngtcp2-ngtcp2"))
+    page.fill("#search", "initial_max_data")
+    assert lit(page, "plain") == b"\x04\x04" + (2 << 30 | 15728640).to_bytes(4)
+    assert in_view(page, "#plain .on") and page.inner_text("#where").endswith("initial keys")
+    assert "QUIC" in page.inner_text("#verdict")
+
+
+def test_a_repeat_leads_to_its_original_and_looks_the_same(visit):
+    page = visit(recorded("dtls/dtls12-lost-finished"))
+    page.fill("#search", "repeated Finished")
+    repeat, fields = lit(page, "plain"), page.locator("#fields .field").all_inner_texts()
+    page.press("#original", "Enter")
+    assert (page.inner_text("#title"), page.is_hidden("#original")) == ("Finished", True)
+    assert "client" in page.inner_text("#where")
+    assert lit(page, "plain") == repeat and repeat[:12].hex() == "1400000c000200000000000c"
+    assert page.locator("#fields .field").all_inner_texts()[1:] == fields[1:]
+
+
+@pytest.mark.thorough
+def test_each_fragment_has_its_header_and_its_datagram(visit):
+    transcript = recorded("dtls/dtls12-client-auth-small-mtu")
+    page = visit(transcript)
+    page.click("#option-2")
+    sizes = [f"Datagram {flow.number}: {len(flow.data)} bytes" for flow in transcript.flows[2:5]]
+    assert page.locator("#datagrams small").all_inner_texts() == sizes
+    page.click(f"#wire .digits [data-at='{256 + 13 + 8}']")
+    assert (place(page)[1], page.inner_text("#value")) == ("fragment_offset", "231")
+    page.locator("#fields >> text=fragment_length").first.click()  # which no fragment has
+    assert (lit(page, "plain"), lit(page, "wire")) == ((529).to_bytes(3), b"")
+    page.click("#datagrams >> text=ServerKeyExchange")
+    page.click("#fields >> text=algorithm")
+    assert (place(page)[0], lit(page, "wire")) == ("ServerKeyExchange", b"\x04\x03")
+
+
+@pytest.mark.thorough
+def test_a_finding_marks_its_byte_behind_the_header_of_dtls(visit):
+    sides = Client(dtls="1.3"), Server(dtls="1.3", faults=["corrupt:Finished"])
+    transcript = converse(*(side.in_memory() for side in sides))[1].transcript
+    page = visit(transcript)
+    assert place(page) == ("Finished", "verify_data")
+    assert lit(page, "plain", "mark") == message_named(transcript, "Finished").verify_data[-1:]
+    assert page.get_attribute("#plain .digits .mark", "data-at") == str(12 + 31)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("secrets", [True, False])
+@pytest.mark.parametrize(
+    "name",
+    ["dtls/dtls12-cookie", "dtls/dtls13-loss-and-reordering", "quic/aioquic-aioquic-v2-retry"],
+)
+def test_every_message_of_datagrams_is_drawn_in_one(visit, name, secrets):
+    transcript = recorded(name) if secrets else without_secrets(recorded(name))
+    page = visit(transcript)
+    for entry in verify(transcript).messages:
+        assert entry.name in page.locator("#datagrams .on").first.inner_text()
+        page.press("#sequence", "ArrowDown")

@@ -92,6 +92,20 @@ class Entry:
         return self.epoch is not Epoch.PLAINTEXT
 
     @property
+    def keys(self) -> str | None:
+        """Which keys it is under, as far as the file shows. None if it is in the clear."""
+        if self.event.fragments[-1].record.packet_header or self.name == "Initial packet":
+            return self.epoch or "initial"
+        # Only QUIC's headers name the keys. DTLS 1.3's have two bits of the epoch, and TLS's none.
+        is_hidden = self.is_undecrypted and self.is_protected and not self.is_packet
+        return Epoch.ENCRYPTED if is_hidden else self.epoch or None
+
+    @property
+    def is_packet(self) -> bool:
+        """Whether it is one of QUIC's."""
+        return self.name.endswith(" packet")
+
+    @property
     def is_undecrypted(self) -> bool:
         """Whether it is a record that could not be opened."""
         return self.event.unread is Unread.CIPHERTEXT
@@ -126,6 +140,12 @@ class Entry:
     @property
     def flow(self) -> int:
         return self.place().flow
+
+    @property
+    def flows(self) -> set[int]:
+        """Those in which its records start. In DTLS and QUIC, its datagrams."""
+        starts = {fragment.record.start for fragment in self.event.fragments}
+        return {self._positions.place(self.sender, start).flow for start in starts}
 
     @property
     def line(self) -> int:

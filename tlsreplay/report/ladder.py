@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from tlsreplay.analysis.placing import Placed, place_findings
+from tlsreplay.analysis.placing import place_findings
 from tlsreplay.analysis.reading import Entry, with_inner_hellos
 from tlsreplay.analysis.verdict import Finding
 from tlsreplay.analysis.verify import Report
@@ -27,7 +27,10 @@ def ladder(report: Report, *, detail: bool = False, colour: bool = False) -> str
     """Safe to print. Without `detail` it leaves out fresh values and shortens what is long."""
     placed, loose = place_findings(report)
     lines, skipped = [], 0
-    rungs = _rungs(with_inner_hellos(report.messages), placed)
+    draws_datagrams = detail and report.transport != "tls"
+    originals = _originals(report) if draws_datagrams else {}
+    rungs = _rungs(with_inner_hellos(report.messages), placed.keys() | originals.keys())
+    datagrams: set[int] = set()
     for index, rung in enumerate(rungs):
         findings = placed.get(rung[-1], [])
         if not (detail or findings or index < _BRIEF_RUNGS or index >= len(rungs) - 5):
@@ -36,12 +39,34 @@ def ladder(report: Report, *, detail: bool = False, colour: bool = False) -> str
         if skipped:
             lines.append(f"{MARGIN}... {verdicts.counted(skipped, 'more message')}")
             skipped = 0
-        lines += _rung_lines(rung, detail)
+        if draws_datagrams and datagrams != (datagrams := {n for e in rung for n in e.flows}):
+            lines.append(paint(f"{'':5}  --- {_datagrams(datagrams)}", dim=True))
+        lines += _rung_lines(rung, detail, originals.get(rung[0]))
         lines += (_finding_line(found.finding) for found in findings)
     lines += verdicts.finding_lines(report.path, loose)
     lines.append(f"{safe(report.path or 'transcript')}: {verdicts.headline(report)}")
     text = "\n".join(lines)
     return text if colour else click.unstyle(text)
+
+
+def _originals(report: Report) -> dict[Entry, Entry]:
+    from tlsreplay.report.repeats import originals  # TLS is to load nothing of DTLS and QUIC
+
+    return originals(report.messages)
+
+
+def _datagrams(numbers: set[int]) -> str:
+    if len(numbers) > _BRIEF_ITEMS:
+        return f"{len(numbers)} datagrams, from {min(numbers)} to {max(numbers)}"
+    return f"datagram{'s' * (len(numbers) > 1)} {', '.join(map(str, sorted(numbers)))}"
+
+
+def _fragment_lines(entry: Entry) -> Iterator[str]:
+    from tlsreplay.report.dtls import fragments_of
+
+    for fragment in fragments_of(entry):
+        numbers = (f"{field.name}: {field.text}" for field in fragment.children[2:-1])
+        yield MARGIN + paint(", ".join(numbers), dim=True)
 
 
 def field_lines(fields: Sequence[Field], detail: bool, indent: str = MARGIN) -> Iterator[str]:
@@ -95,13 +120,13 @@ def _line(indent: str, name: str, value: str) -> Iterator[str]:
         yield line.replace(name, paint(name, dim=True), 1) if name and not number else line
 
 
-def _rungs(entries: Sequence[Entry], placed: dict[Entry, list[Placed]]) -> list[list[Entry]]:
-    """A run of data, or of records that stay closed, is one rung, which a finding ends."""
+def _rungs(entries: Sequence[Entry], alone: set[Entry]) -> list[list[Entry]]:
+    """A run of data, or of records that stay closed, is one rung, but for those `alone`."""
     rungs: list[list[Entry]] = []
     for entry in entries:
         last = rungs[-1][-1] if rungs else None
         joins = entry.is_undecrypted or isinstance(entry.message, m.ApplicationData)
-        if last and joins and _kind(last) == _kind(entry) and not {last, entry} & placed.keys():
+        if last and joins and _kind(last) == _kind(entry) and not {last, entry} & alone:
             rungs[-1].append(entry)
         else:
             rungs.append([entry])
@@ -112,14 +137,14 @@ def _kind(entry: Entry) -> tuple[str, str, str]:
     return entry.sender, entry.name, entry.epoch
 
 
-def _rung_lines(rung: list[Entry], detail: bool) -> Iterator[str]:
+def _rung_lines(rung: list[Entry], detail: bool, original: Entry | None) -> Iterator[str]:
     entry, message = rung[0], rung[0].message
     remarks, below = [], []
     if isinstance(message, m.ApplicationData | m.Prelude | m.Unreadable):
         data = b"".join(part.message.encode() for part in rung)
         remarks.append(verdicts.counted(len(data), "byte"))
         if len(rung) > 1:
-            remarks[0] += f" in {len(rung)} records"
+            remarks[0] += f" in {len(rung)} {'packets' if entry.is_packet else 'records'}"
         if isinstance(message, m.Unreadable):
             remarks.append("not decrypted" if entry.is_undecrypted else "not decoded")
         else:
@@ -142,13 +167,17 @@ def _rung_lines(rung: list[Entry], detail: bool) -> Iterator[str]:
         below = list(field_lines(view(message).children, detail))
         if not detail and len(below) > _BRIEF_LINES:
             below[_BRIEF_LINES:] = [f"{MARGIN}... and more"]
+    if original:
+        remarks.append(f"repeats line {original.line}")
     parts = [paint(f"{entry.line:5}", dim=True), arrow(entry.sender), paint(entry.name, bold=True)]
     if remarks:
         parts.append(", ".join(remarks))
-    if entry.is_protected and not entry.is_undecrypted:
-        keys = "encrypted" if entry.epoch == "encrypted" else f"{entry.epoch} keys"
+    if entry.keys and not entry.is_undecrypted:
+        keys = "encrypted" if entry.keys == "encrypted" else f"{entry.keys} keys"
         parts.append(paint(f"[{keys}]", dim=True))
     yield "  ".join(parts)
+    if detail and entry.event.fragments[0].record.form:
+        yield from _fragment_lines(entry)
     yield from below
 
 

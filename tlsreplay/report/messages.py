@@ -19,7 +19,7 @@ def message_lines(report: Report) -> Iterator[str]:
                 "flow": entry.flow,
                 "sender": entry.sender,
                 "message": entry.name,
-                "epoch": entry.epoch if entry.is_protected else None,
+                "epoch": entry.keys,
                 "fields": as_json(view(entry.message)),
                 "hex": entry.message.encode().hex(),
                 "findings": jsonlines.findings(found.finding for found in placed.get(entry, ())),

@@ -7,6 +7,7 @@ from tlsreplay.double.result import Result, reading_of, timeline_of
 from tlsreplay.double.timeline import Kind
 from tlsreplay.report.ladder import ladder
 from tlsreplay.report.terminal import paint, safe
+from tlsreplay.report.verdicts import protocol
 
 _MOST_DIFFERENCES = 8
 _JSON_FIELDS = (
@@ -49,7 +50,7 @@ def _has_faults(result: Result) -> bool:
 
 def lines(name: str, result: Result, expectation: Expectation | None = None) -> list[str]:
     report = result.report
-    facts = [report.version, report.cipher_suite, "resumed" if result.resumed else None]
+    facts = [protocol(report), report.cipher_suite, "resumed" if result.resumed else None]
     if report.alert:
         facts.append(f"aborted ({report.alert[1]} from the {report.alert[0]})")
     elif report.outcome == "incomplete":

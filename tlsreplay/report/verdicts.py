@@ -37,6 +37,13 @@ def finding_lines(path: str | None, findings: Iterable[Finding], notes: bool = T
     return [finding_line(path, found) for found in shown]
 
 
+def protocol(report: Report) -> str | None:
+    """The version, and the transport where the version does not tell it."""
+    if report.transport == "quic":
+        return ", ".join(filter(None, ("QUIC", report.version)))
+    return report.version or ("DTLS" if report.transport == "dtls" else None)
+
+
 def headline(report: Report) -> str:
     """The verdict in one line, without the path."""
     if report.status == "unreadable":
@@ -44,7 +51,7 @@ def headline(report: Report) -> str:
     outcome = "outcome unknown" if report.outcome == "unknown" else status_word(report.outcome)
     if report.alert:
         outcome += f" ({report.alert[1]} from the {report.alert[0]})"
-    parts = [status_word(report.status), outcome, report.version, report.cipher_suite]
+    parts = [status_word(report.status), outcome, protocol(report), report.cipher_suite]
     if report.signatures or report.finished:
         parts.append(
             f"{counted(report.signatures, 'signature')} and {report.finished} Finished checked"

@@ -9,14 +9,16 @@ from tlsreplay.analysis.reading import Entry, with_inner_hellos
 from tlsreplay.analysis.trace import trace
 from tlsreplay.analysis.verdict import Finding
 from tlsreplay.analysis.verify import Analysis
-from tlsreplay.analysis.view import Field, summary, view
+from tlsreplay.analysis.view import Field, summary
 from tlsreplay.formats.transcript import Transcript
 from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.report.page.glossary import GLOSSARY
 from tlsreplay.report.page.records import Records
+from tlsreplay.report.page.shown import Shown, shown
+from tlsreplay.report.repeats import originals
 from tlsreplay.report.terminal import safe
 from tlsreplay.report.trace import step_lines
-from tlsreplay.report.verdicts import counted
+from tlsreplay.report.verdicts import counted, protocol
 from tlsreplay.sides import SIDES, Side
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -33,8 +35,11 @@ def page_data(analysis: Analysis) -> dict[str, object]:
     streams = {side: analysis.transcript.stream(side) for side in SIDES}
     placed, _ = place_findings(report)
     entries = with_inner_hellos(report.messages)
+    has_datagrams = report.transport in ("dtls", "quic")
+    repeated = originals(entries) if has_datagrams else {}
+    numbers = {entry: index for index, entry in enumerate(entries)}
     places = {
-        found.finding: _place(index, found)
+        found.finding: _place(index, found, shown(entry))
         for index, entry in enumerate(entries)
         for found in placed.get(entry, ())
     }
@@ -43,17 +48,23 @@ def page_data(analysis: Analysis) -> dict[str, object]:
         entry: [[*step_lines(step)] for step in found]
         for entry, found in islice(trace(report.messages), limits.PAGE_TRACED_MESSAGES)
     }
-    messages = [_message(entry, records) | {"steps": steps.get(entry, ())} for entry in entries]
+    messages = [
+        _message(entry, records, repeated.get(entry)) | {"steps": steps.get(entry, ())}
+        for entry in entries
+    ]
+    for repeat, original in repeated.items():
+        messages[numbers[repeat]]["original"] = numbers[original]
     checked = f"{counted(report.signatures, 'signature')} and {report.finished} Finished checked"
     alert = report.alert and f"{report.alert[1]} from the {report.alert[0]}"
     return {
         "status": report.status,
         "outcome": "outcome unknown" if report.outcome == "unknown" else report.outcome,
-        "facts": list(filter(None, (alert, report.version, report.cipher_suite, checked))),
+        "facts": list(filter(None, (alert, protocol(report), report.cipher_suite, checked))),
         "findings": [_finding(found) | places.get(found, {}) for found in report.findings],
         "secrets": [[label, random.hex(), key.hex()] for label, random, key in analysis.keylog],
         "streams": {side: b64encode(data).decode() for side, data in streams.items()},
         "flows": {side: _flows(analysis.transcript, side) for side in SIDES},
+        "hasDatagrams": has_datagrams,
         "messages": messages,
         "records": records.bounds,
         "layouts": [layout and _field(layout, b"") for layout in records.layouts()],
@@ -72,8 +83,9 @@ def _finding(finding: Finding) -> dict[str, object]:
     }
 
 
-def _place(message: int, found: Placed) -> dict[str, object]:
-    return {"message": message, "range": (found.offset, found.end), "differing": found.differing}
+def _place(message: int, found: Placed, own: Shown) -> dict[str, object]:
+    start, end, *differing = map(own.position, (found.offset, found.end, *found.differing))
+    return {"message": message, "range": (start, end), "differing": differing}
 
 
 def _flows(transcript: Transcript, sender: Side) -> list[tuple[int, int]]:
@@ -83,8 +95,10 @@ def _flows(transcript: Transcript, sender: Side) -> list[tuple[int, int]]:
     return [(start, flow.number) for start, flow in zip(starts, flows, strict=False)]
 
 
-def _message(entry: Entry, records: Records) -> dict[str, object]:
-    root, encoded = view(entry.message), entry.message.encode()
+def _message(entry: Entry, records: Records, original: Entry | None) -> dict[str, object]:
+    own = shown(entry, original)
+    first, *others = (records.piece(entry.sender, part) for part in own.parts)
+    root = Field(entry.name, "struct", children=own.fields)
     return {
         "sender": entry.sender,
         "name": entry.name,
@@ -92,22 +106,24 @@ def _message(entry: Entry, records: Records) -> dict[str, object]:
         "line": entry.line,
         "epoch": _keys(entry),
         "hidden": entry.is_undecrypted,
-        "bytes": b64encode(encoded).decode(),
-        "fields": [_field(child, encoded) for child in root.children],
-        "pieces": records.pieces(entry),
+        "bytes": b64encode(own.data).decode(),
+        "fields": [_field(field, own.data) for field in own.fields],
+        "pieces": [(*first, own.unsent) if own.unsent else first, *others],
     }
 
 
 def _keys(entry: Entry) -> str | None:
     if isinstance(entry.message, m.ClientHelloInner):
         return "ECH"
-    return entry.epoch if entry.is_protected else None
+    return entry.keys
 
 
 def _caption(entry: Entry, root: Field) -> str:
     message = entry.message
     if isinstance(message, m.Unreadable):
         return "not decrypted" if entry.is_undecrypted else "not decoded"
+    if isinstance(message, m.Repeat):
+        return counted(len(message.data), "byte")
     if caption := message.caption:
         return caption
     if isinstance(message, m.Alert):

@@ -27,6 +27,12 @@ Prelude: Plain text before TLS starts, such as STARTTLS.
 CONNECTION_CLOSE: Ends a QUIC connection. An alert travels in it as an error code.
 Retry: A QUIC server asks the client to start again with a token, to prove its address.
 quic_transport_parameters: The sender's QUIC limits, and the connection ids that it vouches for.
+Initial packet: Its keys follow from the client's first connection id, so anyone can open it.
+HelloVerifyRequest: A DTLS server asks for the hello again with a cookie, to prove the address.
+Handshake: One fragment of a DTLS handshake message, with its header.
+message_seq: Counts the sender's handshake messages. A message that is sent again keeps its number.
+fragment_offset: Where the fragment starts in its message. A message is shown put together, with 0.
+fragment_length: The fragment's size. A message is shown put together, with its whole length.
 version: The protocol version. TLS 1.3 says 1.2 here and the truth in supported_versions.
 random: 32 bytes that make this connection's keys unlike any other's.
 session_id: Names a session to resume. In TLS 1.3 the server only echoes it.

@@ -21,6 +21,7 @@ _SCRIPTS = (
     "common",
     "message",
     "rows",
+    "datagrams",
     "sequence",
     "tree",
     "dump",

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from tlsreplay.analysis.reading import Entry
 from tlsreplay.analysis.view import Field
 from tlsreplay.protocol.keys.secrets import Epoch
+from tlsreplay.report.dtls import fragment_fields
 from tlsreplay.report.verdicts import counted
 from tlsreplay.sides import Side
 from tlsreplay.transport.dtls import records as dtls
-from tlsreplay.transport.events import ReceivedRecord
+from tlsreplay.transport.events import Fragment, ReceivedRecord
 from tlsreplay.transport.stream.records import HEADER_BYTES
-from tlsreplay.wire.registry import CONTENT_TYPES, DTLS_CONTENT_TYPES, VERSIONS
+from tlsreplay.wire.registry import CONTENT_TYPES, DTLS_CONTENT_TYPES, HANDSHAKE, VERSIONS
 
 
 class _Shape(NamedTuple):
@@ -22,6 +22,7 @@ class _Shape(NamedTuple):
     size: int
     is_protected: bool
     packet_header: int
+    fragments: tuple[Field, ...]  # of a DTLS handshake
 
 
 class Records:
@@ -36,16 +37,11 @@ class Records:
     def layouts(self) -> list[Field | None]:
         return [_layout(shape) for shape in self._shapes]
 
-    def pieces(self, entry: Entry) -> list[tuple[int, int, int]]:
-        """Each part of a message: its record's number, and its bounds in the sender's stream."""
-        return [
-            (
-                self._number(entry.sender, record),
-                min(record.body + start, record.end),
-                min(record.body + end, record.end),
-            )
-            for record, start, end in entry.event.fragments
-        ]
+    def piece(self, sender: Side, fragment: Fragment) -> tuple[int, int, int]:
+        """A part of a message: its record's number, and its bounds in the sender's stream."""
+        record, start, end = fragment
+        first, last = (min(record.body + offset, record.end) for offset in (start, end))
+        return self._number(sender, record), first, last
 
     def _number(self, sender: Side, record: ReceivedRecord) -> int:
         key = sender, record.start, record.end
@@ -61,28 +57,28 @@ def _shape(record: ReceivedRecord, stream: bytes) -> _Shape:
     size, body = record.end - record.start, record.body - record.start
     header = stream[record.start : record.body - len(record.plain.nonce)]
     trailer = min(body + len(record.plain.compressed or record.plain.data), size)
-    return _Shape(
-        header, body, trailer, size, record.epoch is not Epoch.PLAINTEXT, record.packet_header
-    )
+    is_protected = record.epoch is not Epoch.PLAINTEXT
+    has_fragments = record.form and record.plain.content_type == HANDSHAKE
+    fragments = fragment_fields(record.plain.data, body) if has_fragments else ()
+    return _Shape(header, body, trailer, size, is_protected, record.packet_header, fragments)
 
 
 def _layout(shape: _Shape) -> Field | None:
     """None for bytes with no header, as in a prelude."""
-    header, body, trailer, size, is_protected, packet_header = shape
+    header, body, trailer, size, is_protected, packet_header, fragments = shape
     if packet_header:  # its fields are those of the packet's own entry
         bounds = ("header", 0, packet_header), ("ciphertext", packet_header, trailer)
         spans = (_opaque(*span) for span in (*bounds, ("tag", trailer, size)))
         return Field("Packet", "bytes", counted(size, "byte"), children=tuple(spans), end=size)
     if not header:
         return None
+    content = _opaque("ciphertext" if is_protected else "content", body, trailer)
     rest = (
-        ("explicit_nonce", len(header), body),
-        ("ciphertext" if is_protected else "content", body, trailer),
-        ("trailer", trailer, size),
+        _opaque("explicit_nonce", len(header), body),
+        content._replace(children=fragments),
+        _opaque("trailer", trailer, size),
     )
-    parts = _header(header) + [
-        _opaque(name, start, end) for name, start, end in rest if start < end
-    ]
+    parts = _header(header) + [part for part in rest if part.start < part.end]
     kinds = [part.text for part in parts if part.name == "content_type"]
     text = ", ".join([*kinds, counted(size, "byte")])
     return Field("Record", "bytes", text, children=tuple(parts), end=size)

@@ -45,6 +45,7 @@ class RecordOpener:
         self._found: dict[int, list[Problem]] = {}
         self._without_keys: dict[EpochField, list[tuple[bytes, int]]] = {}
         self._nonces = rules.Nonces()
+        self._epoch_bits_wrapped = False  # with no secrets, they then no longer name an epoch
 
     @property
     def waiting(self) -> int:
@@ -111,7 +112,7 @@ class RecordOpener:
     def dropped(self, record: ReceivedRecord, problem: Problem) -> Event:
         words = [] if record.epoch is Epoch.PLAINTEXT else ["encrypted"]
         if record.epoch not in (Epoch.PLAINTEXT, Epoch.ENCRYPTED):
-            words.append(record.epoch)
+            words += [] if self._epoch_bits_wrapped else [record.epoch]
         elif record.plain.content_type:
             words.append(DTLS_CONTENT_TYPES.name(record.plain.content_type))
         event = self.event(record, m.Unreadable(record.plain.data), " ".join([*words, "record"]))
@@ -141,6 +142,7 @@ class RecordOpener:
         problem = broken("record-epoch", None, "is of an epoch that has no keys")
         if keys and not keys.secret.known:
             problem = keys.unsupported or keys.secret.missing
+            self._epoch_bits_wrapped |= field == EpochField(True, 0)
         elif conversation.handshake.undecrypted or not conversation.between_handshakes:
             problem = AFTER_GAP
         is_data = field == EpochField(True, epochs.APPLICATION)

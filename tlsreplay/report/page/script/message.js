@@ -8,15 +8,16 @@ const GROUP_SIZE = 100;
 const streams = { client: atob(data.streams.client), server: atob(data.streams.server) };
 const findingsByMessage = Map.groupBy(data.findings, (finding) => finding.message);
 
-// A piece is the part of a record that belongs to one message.
+// A piece is the part of a record that belongs to one message. The `unsent` bytes of the message
+// that follow it are in no record.
 const records = data.records.map(([start, end, layout]) => (
   { start, end, layout: data.layouts[layout], pieces: [] }
 ));
 const piecesByMessage = data.messages.map(({ pieces }, message) => {
   let size = 0;
-  return pieces.map(([number, start, end]) => {
-    const piece = { message, record: records[number], wire: [start, end], offset: size };
-    size += end - start;
+  return pieces.map(([number, start, end, unsent = 0]) => {
+    const piece = { message, record: records[number], wire: [start, end], offset: size, unsent };
+    size += end - start + unsent;
     piece.record.pieces.push(piece);
     return piece;
   });
@@ -86,14 +87,14 @@ function groupNode(fields) {
 
 class Message {
   constructor(index) {
-    const { sender, name, line, epoch, hidden, bytes } = data.messages[index];
-    Object.assign(this, { index, sender, name, line, epoch, hidden, bytes: atob(bytes) });
+    const { sender, name, line, epoch, hidden, original, bytes } = data.messages[index];
+    Object.assign(this, { index, sender, name, line, epoch, hidden, original, bytes: atob(bytes) });
     this.stream = streams[sender];
     this.pieces = piecesByMessage[index];
     this.records = recordsOf(index);
     // A message that was rebuilt from what was sent cannot be matched with it byte for byte.
     const last = this.pieces.at(-1);
-    this.matchesWire = last.offset + last.wire[1] - last.wire[0] === this.bytes.length;
+    this.matchesWire = last.offset + last.wire[1] - last.wire[0] + last.unsent === this.bytes.length;
 
     // The dump of the wire shows the records one after another, without what lies between them.
     this.wireSize = 0;
@@ -148,7 +149,8 @@ class Message {
     if (!this.bytes) return { plain: null, wire: this.records[0].start };
     plain = Math.min(plain, this.bytes.length - 1); // an empty field may end the message
     const piece = this.pieces[lastUpTo(this.pieces, ({ offset }) => offset, plain)];
-    return { plain, wire: this.matchesWire ? piece.wire[0] + plain - piece.offset : null };
+    const wire = piece.wire[0] + plain - piece.offset;
+    return { plain, wire: this.matchesWire && holds(piece.wire, wire) ? wire : null };
   }
 
   firstByte(node) {

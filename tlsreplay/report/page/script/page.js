@@ -10,6 +10,7 @@ const panes = [
   new Tree(byId("fields"), (node) => choose(chosen.message, node)),
   new PlainDump(byId("plain"), (byte) => chooseByte(chosen.message, byte)),
   new WireDump(byId("wire"), ({ wire }) => chooseWire(chosen.message, wire)),
+  new Datagrams(byId("datagrams"), (index) => choose(messageAt(index))),
   new About(),
 ];
 
@@ -56,11 +57,14 @@ function showPanes() {
   for (const pane of panes) pane.show(chosen);
 }
 
-function showHeadings({ name, sender, line, epoch, hidden, bytes, wireSize, matchesWire }) {
+function showHeadings({ name, sender, line, epoch, hidden, original, bytes, pieces, wireSize, matchesWire }) {
   const keys = epoch === null ? "in the clear" : epoch === "encrypted" ? epoch : `${epoch} keys`;
   Object.assign(byId("title"), { textContent: name, className: sender });
   byId("where").textContent = `from the ${sender}, line ${line}, ${keys}`;
-  byId("bytes-pane").classList.toggle("both", (epoch !== null && !hidden) || !matchesWire);
+  byId("original").hidden = original === undefined;
+  byId("original").textContent = `Repeats line ${data.messages[original]?.line}`;
+  const isRebuilt = !matchesWire || pieces[0].unsent > 0;
+  byId("bytes-pane").classList.toggle("both", (epoch !== null && !hidden) || isRebuilt);
   byId("plain-title").textContent = `${epoch ? "Decrypted" : "Message"}: ${counted(bytes.length, "byte")}`;
   byId("wire-title").textContent = `On the wire: ${counted(wireSize, "byte")}`;
 }
@@ -123,7 +127,12 @@ function followAddress() {
 }
 
 showReport();
+document.body.classList.toggle("has-datagrams", data.hasDatagrams);
 onClick(byId("findings"), (index) => chooseFinding(data.findings[index]));
+byId("original").addEventListener("click", () => {
+  choose(messageAt(chosen.message.original));
+  byId("fields").focus();
+});
 byId("theme").addEventListener("click", () => {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   setTheme((theme ?? system) === "dark" ? "light" : "dark");

@@ -18,15 +18,27 @@ class Sequence {
 }
 
 function rung(index) {
-  const { sender, name, caption, epoch, hidden } = data.messages[index];
-  const words = element("div", "", element("b", "", name), element("small", "", caption));
+  const { sender, name, caption, epoch, hidden, original } = data.messages[index];
+  const again = original === undefined ? "" : `↻ line ${data.messages[original].line}, `;
+  const words = element("div", "", element("b", "", name), element("small", "", again + caption));
   const row = element("div", `rung ${sender}`, words);
   row.classList.toggle("sealed", epoch !== null);
   row.classList.toggle("hidden", hidden);
   row.title = `${name} from the ${sender}${epoch ? ", encrypted" : ""}\n${caption}`.trim();
   const [finding] = findingsByMessage.get(index) ?? [];
   if (finding) row.append(element("i", finding.level, MARKS[finding.level]));
+  if (data.hasDatagrams) markDatagrams(row, index);
   row.dataset.at = index;
   const position = { ariaPosInSet: index + 1, ariaSetSize: data.messages.length };
   return Object.assign(row, { id: `option-${index}`, role: "option", ...position });
+}
+
+// A line parts the messages that share no datagram, and numbers the datagrams below it.
+function markDatagrams(row, index) {
+  const numbers = (at) => datagramsOf(at).map(({ number }) => number);
+  const [own, before] = [numbers(index), new Set(index ? numbers(index - 1) : [])];
+  const added = own.filter((number) => !before.has(number));
+  row.classList.toggle("starts-datagram", added.length === own.length);
+  const label = own.length > 3 ? [own[0], "⋮", own.at(-1)] : own;
+  if (added.length) row.append(element("span", "datagram-numbers", label.join("\n")));
 }
