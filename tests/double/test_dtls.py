@@ -85,6 +85,12 @@ def test_each_side_puts_its_peers_connection_id_in_its_records(version, ids):
         assert last[11 if version == "1.2" else 1 :].startswith(bytes.fromhex(theirs))
 
 
+@pytest.mark.parametrize("size", [78, 90, 255])
+def test_a_connection_id_may_leave_no_room_in_a_datagram(size):
+    client, server = talk("1.2", {"mtu": 128, "connection_id": ""}, {"connection_id": "ab" * size})
+    assert verdict(client) == verdict(server) == WELL
+
+
 @pytest.mark.parametrize("side", ["client", "server"])
 def test_a_connection_id_needs_both_sides(side):
     client, server = talk("1.2", **{side: {"connection_id": "abcd"}})

@@ -10,7 +10,7 @@ from tlsreplay.edit.changes import changes_by_side
 from tlsreplay.edit.reseal import edit
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.replay import replay
-from tlsreplay.formats.transcript import Transcript
+from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.live.recording import in_memory
 from tlsreplay.messages import Finished
 from tlsreplay.sides import SIDES
@@ -72,6 +72,17 @@ def test_with_no_secrets_it_is_partial(path):
 def test_only_the_sender_of_a_wrong_finished_diverges(name):
     wrong = edited(tlsreplay.load(TRANSCRIPTS / "dtls" / name), "client:corrupt:Finished")
     assert statuses(wrong.transcript) == ["diverged", "identical"]
+
+
+def test_a_repeat_that_differs_from_its_first_copy_diverges():
+    recorded = tlsreplay.load(TRANSCRIPTS / "dtls" / "dtls12-lost-finished.txt")
+    flows = list(recorded.flows)
+    data = bytearray(flows[5].data)
+    data[30] ^= 1  # in the repeated ClientKeyExchange
+    flows[5] = Flow("client", bytes(data), 6)
+    changed = Transcript(flows, recorded.keylog)
+    assert tlsreplay.verify(changed).findings[0].rule == "copies-agree"
+    assert statuses(changed) == ["diverged", "identical"]
 
 
 @pytest.mark.parametrize("path", sampled(DTLS, every=5), ids=name_of)

@@ -18,6 +18,7 @@ from tlsreplay.endpoint.script import RecordedSteps, Step, Tolerance
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.keys.secrets import Epoch
 from tlsreplay.protocol.problems import Topic, note
+from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.sides import Side
 from tlsreplay.transport.events import Event, Unread
 from tlsreplay.transport.link import Link, LinkSettings
@@ -105,9 +106,16 @@ def _datagrams(analysis: Analysis, side: Side, kind: type[RecordedLink]) -> byte
             else:
                 for entry in turn:
                     link.accept_recorded(entry.event)
-    unread = (e for e in link.events if e.unread is Unread.CIPHERTEXT and not _is_copied(e))
-    end = min((event.fragments[0].record.start for event in (*link.unsent, *unread)), default=None)
+    uncomputed = *link.unsent, *filter(_cannot_be_computed, link.events)
+    end = min((event.fragments[0].record.start for event in uncomputed), default=None)
     return b"".join(link.datagrams(analysis.transcript.flows))[:end]
+
+
+def _cannot_be_computed(event: Event) -> bool:
+    """A copy is not its sender's free choice, so one that differs from the first is not copied."""
+    if event.unread is Unread.CIPHERTEXT:
+        return not _is_copied(event)
+    return any(problem.rule is RULES["copies-agree"] for problem in event.problems)
 
 
 def _is_copied(event: Event) -> bool:

@@ -58,16 +58,20 @@ class DatagramWriter:
         return self._epochs[keys].sealer()
 
     def _room(self, cipher: EpochCipher | None) -> int:
-        """The most content that a record can have, and fit a datagram."""
-        suite = cipher.keys.suite if cipher else None
+        """The most content that a record can have, and fit a datagram.
+
+        A peer may choose a connection id that leaves no room. That one comes on top of the MTU.
+        """
         size = self.mtu - records.HEADER_BYTES
-        if cipher and cipher.connection_ids:
-            size -= len(cipher.connection_ids[0]) + 1  # and the content type moves inside
-        if not cipher or not suite or not suite.bulk:  # early data has no suite yet
-            return size - (16 if cipher else 0)
-        bulk = suite.bulk
-        added = bulk.tag_size + 8 if bulk.tag_size else size_of(suite.mac) + 2 * bulk.block_size
-        return size - added
+        if not cipher:
+            return size
+        if (suite := cipher.keys.suite) and (bulk := suite.bulk):
+            size -= bulk.tag_size + 8 if bulk.tag_size else size_of(suite.mac) + 2 * bulk.block_size
+        else:  # early data has no suite yet
+            size -= 16
+        # With an id, the content type moves inside.
+        beside_id = size - len(cipher.connection_ids[0]) - 1 if cipher.connection_ids else size
+        return beside_id if beside_id > fragments.HEADER_BYTES else size
 
     def write(self, message: Sealable) -> Hashed:
         if message.content_type is None:
