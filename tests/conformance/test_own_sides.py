@@ -34,6 +34,12 @@ def able(scenario, ca):
     } | options
 
 
+def name_asked_for(scenario):
+    """The --sni of a run against a client that does not connect to localhost."""
+    name = scenario.peer_setup.options.get("sni", "localhost")
+    return {} if name == "localhost" else {"sni": name}
+
+
 def scenarios_for(side):
     chosen = sampled(battery(side), 65)
     return pytest.mark.parametrize("scenario", chosen, ids=lambda each: each.name)
@@ -62,7 +68,9 @@ def test_our_client(scenario, client_files):
         result = running.run(sockets.dial(target.address, 30), factory.connection(), 30)
         assert result.peer_data and not result.peer_alert
 
-    outcome = Runner(FunctionClient(client, client_files, 30)).run_one(scenario)
+    peer = FunctionClient(client, client_files, 30)
+    peer.options |= name_asked_for(scenario)
+    outcome = Runner(peer).run_one(scenario)
     assert outcome.verdict == "pass", outcome.detail
 
 

@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from tests.conformance.test_own_sides import able, recording_for
+from tests.conformance.test_own_sides import able, name_asked_for, recording_for
 from tests.support import sampled
 from tests.support.switches import OwnSide, switched_off
 from tlsreplay.conformance.judge import ENDED_EARLY
@@ -50,6 +50,7 @@ def outcome(side, scenario, ca):
     peer = OwnSide(side, recording, **given)
     if side == "server" and given.get("client_auth"):
         peer.options["client_auth"] = True
+    peer.options |= name_asked_for(scenario)
     with switched_off(scenario.rule_id, side):
         return Trials(peer).outcome(scenario)
 

@@ -63,6 +63,7 @@ def switched_off(rule_id, side):
     patches = [
         around(Endpoint, "_enforce_rules", enforce),
         around(Trust, "problems", lambda original, *given: others(original(*given))),
+        around(Trust, "status_problems", lambda original, *given: others(original(*given))),
         around(server, "_refuse", lambda original, problems: original(iter(others(problems)))),
         *_reading_what_was_meant(side),
         *(_opening_any_record() if rule_id == "record-mac" else ()),

@@ -50,7 +50,7 @@ def battery(
         return any(fnmatchcase(name, glob) for name in names for glob in globs)
 
     spoken, is_deep = Spoken.by(over or {}), bool(over and over.get("deep"))
-    known = scenarios_for(spoken, is_deep)
+    known = [each for each in scenarios_for(spoken, is_deep) if each.side != side]
     if not is_deep and not all(any(matches(each, [glob]) for each in known) for glob in only):
         known += (e for e in scenarios_for(spoken, True) if Mark.DEEP in e.marks and e.name in only)
     known += starttls_scenarios() if over and over.get("starttls") else []
