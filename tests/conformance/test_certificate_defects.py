@@ -1,5 +1,6 @@
 """A verifier with one published kind of defect fails a scenario that it passes without it."""
 
+from contextlib import nullcontext
 from ipaddress import ip_address
 from unittest import mock
 
@@ -7,13 +8,16 @@ import pytest
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
+from tests.conformance.test_own_sides import able
 from tests.support.switches import OwnSide
+from tlsreplay.analysis import stapling
 from tlsreplay.analysis.trust import Trust
 from tlsreplay.conformance.report import CheckReport
-from tlsreplay.conformance.runner import battery
+from tlsreplay.conformance.runner import Runner, battery
 from tlsreplay.conformance.trials import Trials
 from tlsreplay.pki.certificates import authority
 from tlsreplay.protocol.problems import broken
+from tlsreplay.protocol.rules.certificates import ocsp_response_in
 
 ROOT = x509.load_der_x509_certificate(authority(None).certificate)
 
@@ -88,7 +92,7 @@ DEFECTS = [
     ("looks only at the last certificate", BOTH, "trusted-root-appended", ""),
     ("takes no constraints for a CA's", BOTH, "trusted-intermediate-v1", ""),
     ("prefers the common name", CLIENT, "name-common-name", ""),
-    ("takes any type of name", CLIENT, "name-other-type", ""),
+    ("takes any type of name", CLIENT, "name-other-type", "CVE-2020-36477"),
     ("lets a wildcard span labels", CLIENT, "name-wildcard-two-labels", ""),
 ]
 
@@ -106,3 +110,26 @@ def test_a_defect_fails_and_its_absence_passes(
         row = outcome(side, name, defect, **given)
         assert (row["result"], row["severity"]) == ("accepted", "high")
         assert precedent in "".join(row["precedents"])
+
+
+@pytest.mark.parametrize(
+    ("requires", "checks_serial", "result"),
+    [(True, True, "pass"), (True, False, "accepted"), (False, False, "tolerated")],
+)
+def test_a_response_for_another_serial_fails_a_client_that_requires_one(
+    requires, checks_serial, result, client_files
+):
+    class Client(OwnSide):
+        def attempt(self, factory, connections):
+            attempt = super().attempt(factory, connections)
+            is_stapled = any(ocsp_response_in(e.message) for e in attempt.result.report.messages)
+            return attempt._replace(error="no staple") if requires and not is_stapled else attempt
+
+    [scenario] = battery("client", ["tls13/certificate/certificate-status-other-serial"])
+    peer = Client("client", **able(scenario, client_files.ca()))
+    careless = mock.patch.object(stapling, "_is_about", lambda *given: True)
+    with nullcontext() if checks_serial else careless:
+        [found] = Runner(peer).run([scenario])
+    row = CheckReport("", [], peer.options, strict=True).fields(found)
+    assert row["result"] == result
+    assert row["severity"] == {"accepted": "high", "tolerated": "low"}.get(result)

@@ -51,6 +51,8 @@ def outcome(side, scenario, ca):
     if side == "server" and given.get("client_auth"):
         peer.options["client_auth"] = True
     peer.options |= name_asked_for(scenario)
+    if scenario.rule_id == "certificate-status":
+        peer.options["staple"] = True  # as for a client that requires that
     with switched_off(scenario.rule_id, side):
         return Trials(peer).outcome(scenario)
 

@@ -113,6 +113,8 @@ class Runner:
                 self.trials.forget_failures()
                 plain = self.trials.probe(version)
                 trouble = self.peer.trouble(_SOON)
+            if plain.failure and not trouble:
+                plain = self.trials.with_staple(version, plain)
             if not plain.failure and not trouble:
                 self._working_version = version
                 return

@@ -28,6 +28,9 @@ _OPTIONAL_CERTIFICATE = Impact(
     Severity.LOW,
     "It serves clients with no certificate too, so its application has to look at who is trusted.",
 )
+_OPTIONAL_STAPLE = Impact(
+    Severity.LOW, "It takes a server that staples nothing too, so a bad response gains nothing."
+)
 
 
 def impact_of(outcome: Outcome, requires_certificate: bool) -> Impact:
@@ -39,8 +42,11 @@ def impact_of(outcome: Outcome, requires_certificate: bool) -> Impact:
         return rule.impact("violated") if "/sent-" in scenario.name else _ORACLE
     if Mark.HARMLESS in scenario.marks:
         return OVERLOOKED
-    if Mark.MUST_IF_REQUIRED in scenario.marks and not requires_certificate:
-        return _OPTIONAL_CERTIFICATE
+    if Mark.MUST_IF_REQUIRED in scenario.marks:
+        if scenario.side == CLIENT and not requires_certificate:
+            return _OPTIONAL_CERTIFICATE
+        if scenario.side != CLIENT and outcome.verdict == "tolerated":
+            return _OPTIONAL_STAPLE
     loss = bypass(scenario, requires_certificate)
     if (loss or rule.level is Level.PROOF) and _stopped_before_data(outcome):
         return _STOPPED_LATE

@@ -8,6 +8,7 @@ from functools import partial
 from tlsreplay.conformance import alike, controls
 from tlsreplay.conformance.application import without_psk
 from tlsreplay.conformance.endings import Probes, judge_ending
+from tlsreplay.conformance.features import shows
 from tlsreplay.conformance.judge import NO_ROOM, Outcome, Skip, judge, skipped
 from tlsreplay.conformance.peer import Attempt, Peer, Plan
 from tlsreplay.conformance.violations import Violations
@@ -19,7 +20,7 @@ from tlsreplay.double.scenarios import Mark, Scenario, Setup
 from tlsreplay.double.timeline import Entry, Kind
 from tlsreplay.double.transports import Spoken
 from tlsreplay.errors import UsageError
-from tlsreplay.sides import peer_of
+from tlsreplay.sides import CLIENT, peer_of
 
 _GUESSES = 16  # a peer that lacks the check is missed once in 2 ** this many runs
 _OTHER_KEYS = (None, "bad_record_mac", "decrypt_error")  # the alerts that may follow a wrong guess
@@ -59,8 +60,9 @@ class Trials:
     def _outcome(self, scenario: Scenario) -> Outcome:
         if scenario.connections > 1 and not self.peer.can_resume:
             return skipped(scenario, controls.NO_SECOND_CONNECTION, Attempt())
-        requires_certificate = self.peer.options.get("client_auth") or self.peer.is_pinning
-        if Mark.MUST_IF_REQUIRED in scenario.marks and requires_certificate:
+        demanded = "staple" if self.peer.side == CLIENT else "client_auth"
+        is_required = self.peer.options.get(demanded) or self.peer.is_pinning
+        if Mark.MUST_IF_REQUIRED in scenario.marks and is_required:
             scenario = scenario._replace(marks=scenario.marks | {Mark.MUST})
         defects = certificate_faults_of(scenario.setup.faults + scenario.faults)
         if self.peer.is_pinning and defects - {"self-signed"}:
@@ -128,6 +130,17 @@ class Trials:
     def probe(self, version: str | None) -> Attempt:
         """The same, made anew."""
         return self._attempt(Setup(self.peer.speaking(version)), 1, ())
+
+    def with_staple(self, version: str | None, failed: Attempt) -> Attempt:
+        """Staple in every scenario, if the client takes no server without an OCSP response."""
+        can_staple = self.peer.side == CLIENT and not self.peer.options.get("cert")
+        if not (can_staple and failed.result and shows(failed.result, "status_request")):
+            return failed
+        if self._attempt(Setup(self.peer.speaking(version) | {"staple": True}), 1, ()).failure:
+            return failed
+        self.peer.options["staple"] = True
+        self.forget_failures()
+        return self.plain(version)
 
     def violated(self) -> list[Outcome]:
         """Until a connection has worked, it may be the user's PSK that is wrong."""

@@ -14,7 +14,8 @@ class Mark(StrEnum):
     MUST = "must"  # here the RFC demands that the peer aborts, though the rule alone does not
     # Here it does not. With `legal`, the peer is free to refuse, and only must not hang or crash.
     MAY = "may"
-    MUST_IF_REQUIRED = "must-if-required"  # of a server that takes no client without a certificate
+    # Of a server that requires a certificate, or a client that requires a stapled response.
+    MUST_IF_REQUIRED = "must-if-required"
     MAY_DECLINE = "may-decline"  # a server may also answer with a full handshake
     HARMLESS = "harmless"  # to overlook this flaw loses nothing, though others of its rule do
     MAY_DROP = "may-drop"  # the peer may also drop what is wrong, and go on
