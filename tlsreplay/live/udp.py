@@ -86,6 +86,7 @@ class UdpListener(Listener):
     def __init__(self, sock: socket.socket, attempt_in: Callable[[bytes], bytes | None]) -> None:
         super().__init__(sock)
         self.sock, self._attempt_in = sock, attempt_in
+        sock.setblocking(False)
         self._clients: dict[Address, _Client] = {}
         self._new: queue.SimpleQueue[_Client | None] = queue.SimpleQueue()
         self._is_listening, self._lock = True, threading.Lock()
@@ -94,6 +95,7 @@ class UdpListener(Listener):
         self._sorter.start()
 
     def accept(self, seconds: float) -> Channel | None:
+        self.sort_arrivals()
         with suppress(queue.Empty):
             return self._new.get(timeout=0 if self.interrupted.is_set() else seconds)
         return None
@@ -118,12 +120,15 @@ class UdpListener(Listener):
 
     def _sort(self) -> None:
         with self.sock:
-            self.sock.settimeout(_POLL)
             while self._is_listening or self._open:
-                with suppress(OSError):
-                    data, address = self.sock.recvfrom(READ_BYTES)
-                    with self._lock:
-                        self._route(data, address)
+                if wait({self.sock: EVENT_READ}, _POLL):
+                    self.sort_arrivals(1)
+
+    def sort_arrivals(self, most: int = _MOST_QUEUED) -> None:
+        """When this returns, what had reached the port is with its client."""
+        with self._lock, suppress(OSError):
+            for _ in range(most):
+                self._route(*self.sock.recvfrom(READ_BYTES))
 
     def _route(self, data: bytes, address: Address) -> None:
         """Another attempt starts a new connection, even from the same address."""
@@ -165,6 +170,8 @@ class _Client(Channel):
 
     def wait(self, seconds: float, others: Interest) -> bool:
         self._has_left = self._listener.has_client_left()
+        if self._has_left:
+            self._listener.sort_arrivals()  # its last words, which the sorter may not have got to
         with suppress(queue.Empty):
             self._next = self.inbox.get(timeout=_POLL if self._has_left else seconds)
         return self._has_left or self._next is not None
