@@ -376,7 +376,7 @@ _QUIC_PLACES = {
     CLIENT: ("ClientHello", "Finished", "ApplicationData"),
     SERVER: ("ServerHello", "Finished", "NewSessionTicket", "ApplicationData", "Retry"),
 }
-_QUIC_FAULTS = "frames:{}:{}", "insert:{}:record-22={}", "insert:{}:raw={}"
+_QUIC_FAULTS = "frames:{}:{}", "insert:{}:record-22={}", "insert:{}:raw={}", "packet:{}:{}"
 
 
 def quic_double(data: bytes) -> None:
@@ -386,7 +386,7 @@ def quic_double(data: bytes) -> None:
     sender, faults = SIDES[data[0] & 1], []
     for part in filter(None, data[1:].split(SEPARATOR)[:6]):
         places = _QUIC_PLACES[sender]
-        message, fault = places[part[0] % len(places)], _QUIC_FAULTS[part[0] // 8 % 3]
+        message, fault = places[part[0] % len(places)], _QUIC_FAULTS[part[0] // 8 % 4]
         faults.append(fault.format(message, part[1:].hex()))
     assert analyse(_quic_conversation(data[0] >> 1, {sender: faults})).report.status
 

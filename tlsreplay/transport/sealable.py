@@ -42,6 +42,10 @@ class RecordTransform:
 class PacketTransform:
     """Changes the QUIC packets of a message. This base changes nothing."""
 
+    def packets_before(self) -> list[bytes]:
+        """The payloads of packets that go ahead of the message's."""
+        return []
+
     def frames(self, frames: list[bytes]) -> list[bytes]:
         return frames
 

@@ -27,13 +27,23 @@ class OfPackets(Fault, PacketTransform):
 
 
 class Frames(OfPackets):
-    """These frames stand before those of the message. With none, an empty packet does."""
+    """These frames stand before those of the message."""
 
     syntax = "frames:MESSAGE:HEX"
     added: bytes
 
     def frames(self, frames: list[bytes]) -> list[bytes]:
         return [self.added, *frames]
+
+
+class Packet(OfPackets):
+    """A packet with just these bytes, which may be none or half a frame, goes first."""
+
+    syntax = "packet:MESSAGE:HEX"
+    payload: bytes
+
+    def packets_before(self) -> list[bytes]:
+        return [self.payload]
 
 
 class Shuffle(OfPackets):

@@ -53,11 +53,13 @@ def _is_only_for_tls(fault: Fault) -> bool:
 
 
 def _over_quic(scenario: Scenario) -> Scenario:
+    # That one is for any failure to agree on an application protocol (RFC 9001 §8.1).
+    for_alpn = ["no_application_protocol"] * ("alpn" in scenario.name)
     return scenario._replace(
         name=scenario.name.replace("tls13", "quic", 1),
         setup=_with_quic(scenario.setup),
         peer_setup=_with_quic(scenario.peer_setup, alpn=["hq-interop"]),
-        alerts=list(dict.fromkeys([*scenario.alerts, *_GENERIC_CODES])),
+        alerts=list(dict.fromkeys([*scenario.alerts, *for_alpn, *_GENERIC_CODES])),
     )
 
 

@@ -30,12 +30,10 @@ def payloads(message: Sealable, parts: list[bytes], room: int) -> list[Payload]:
         parts = transform.frames(parts)
     packed = [b""]
     for frame in parts:
-        # An empty one stands for a packet of its own, with no frame.
-        if packed[-1] and (not frame or len(packed[-1]) + len(frame) > room):
+        if packed[-1] and len(packed[-1]) + len(frame) > room:
             packed.append(b"")
         packed[-1] += frame
-        if not frame:
-            packed.append(b"")
+    packed[:0] = (each for transform in message.packets for each in transform.packets_before())
     return [Payload(kind_for(message), each, message.packets, message.networks) for each in packed]
 
 
