@@ -18,6 +18,7 @@ KINDS = {
     "<alert": Kind.ALERT,
     "<close": Kind.CLOSE_NOTIFY,
     "<end": Kind.END_OF_STREAM,
+    "<open": Kind.KEPT_OPEN,
     "<silence": Kind.SILENCE,
 }
 PROOF, USUAL, LATE = (Demand(each) for each in (Progress.MESSAGE, Progress.FLIGHT, Progress.DATA))
@@ -46,6 +47,8 @@ def reading(peer, words, demand):
         (f"{HELLO} <alert", USUAL, "refused"),
         (f"{HELLO} <end", USUAL, "refused"),
         (f"{HELLO} <silence", USUAL, "refused"),
+        (f"{HELLO} <open <silence", USUAL, "accepted"),
+        (f"{HELLO} <open <silence", LEGAL, "refused"),
         (HELLO, USUAL, "untested"),
         # It answers in full, and objects only to what we do next.
         (f"{HELLO} <ServerHello <Finished >abort <alert", USUAL, "accepted"),

@@ -94,6 +94,8 @@ def judge(scenario: Scenario, attempt: Attempt, demand: Demand | None = None) ->
 def _how_it_went_on(reading: Reading, attempt: Attempt) -> str:
     if reading.is_by(Kind.ALERT):
         return f"it went on, and failed only later, with {reading.alert or 'bad_record_mac'}"
+    if reading.is_by(Kind.KEPT_OPEN):
+        return "it acknowledged that, and kept the connection open"
     if not (alert := attempt.timeline.alert) or attempt.timeline.has(Kind.WE_ABORTED):
         return "it went on"
     sent = "data" if reading.is_by(Kind.DATA, Kind.ANSWER) else "its next flight"

@@ -235,7 +235,7 @@ def converse(client: DoubleConnection, server: DoubleConnection) -> tuple[Result
         elif listener := next((side for side in peers if side.state == "waiting briefly"), None):
             listener._on_silence()
         else:
-            for side in waiting:
-                if side.has_sent_fault and side.state == "waiting":
+            for side in peers:
+                if side.transport.has_datagrams and side.has_sent_fault and side.state == "waiting":
                     side.give_up(f"no answer came while we waited for {side.awaiting}")
             return client.close(), server.close()

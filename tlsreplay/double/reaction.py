@@ -93,6 +93,8 @@ def read(timeline: Timeline, demand: Demand) -> Reading:
             if (went_on or data) and not (last_sign and last_sign.kind is Kind.CLEARTEXT):
                 return Reading("accepted", data or entry)
             return Reading("untested", entry)
+        if entry.kind is Kind.KEPT_OPEN and demand.too_far < Progress.END:
+            return Reading("accepted", entry)
         if entry.kind in _CLOSES:
             if data:
                 is_unclear = timeline.peer == CLIENT and data is perhaps_data

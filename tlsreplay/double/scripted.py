@@ -38,8 +38,12 @@ class ScriptedConnection(DoubleConnection):
         endpoint.on_sent.append(self._timeline.sent)
         endpoint.on_received.append(self._timeline.received)
         endpoint.prelude.on_cleartext = self._timeline.spoke_in_clear
-        faults.on_applied = self._timeline.fault_sent
+        faults.on_applied = self._on_fault
         endpoint.on_received.append(lambda event: self.restart_silence())
+
+    def _on_fault(self) -> None:
+        self._timeline.fault_sent()
+        self.endpoint.link.expect_flaw()
 
     def limit_work(self, is_overdue: Callable[[], bool]) -> None:
         self.endpoint.is_overdue = is_overdue
@@ -129,7 +133,7 @@ class ScriptedConnection(DoubleConnection):
             return
         is_over = self.is_established and self.runner.waits_for_close
         if self.has_sent_fault and not (is_over and self._timeline.peer_sent_data):
-            self._timeline.stayed_silent()
+            self._timeline.stayed_silent(self.endpoint.link.has_outlived_flaw)
         if is_over:
             self.end_of_stream()
             return

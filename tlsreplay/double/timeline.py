@@ -39,6 +39,7 @@ class Kind(Enum):
     ALERT = auto()  # one that refuses. It has no name if we cannot decrypt it
     CLOSE_NOTIFY = auto()
     END_OF_STREAM = auto()
+    KEPT_OPEN = auto()  # it acknowledged the flaw, and a PING well after that
     SILENCE = auto()  # a peer over datagrams neither went on nor sent an alert in time
 
 
@@ -109,9 +110,10 @@ class Timeline:
     def stream_ended(self) -> None:
         self._add(Kind.END_OF_STREAM)
 
-    def stayed_silent(self) -> None:
-        """A DTLS peer may refuse by dropping what it was sent (RFC 6347 §4.1.2.7)."""
+    def stayed_silent(self, kept_open: bool) -> None:
+        """A peer may refuse by dropping what it was sent (RFC 6347 §4.1.2.7, RFC 9000 §11.1)."""
         if not self.has_ended:
+            self.entries += [Entry(Kind.KEPT_OPEN)] * kept_open
             self._add(Kind.SILENCE)
 
     def _add(self, kind: Kind, name: str = "") -> None:

@@ -100,6 +100,14 @@ class Link:
         """Whether the transport itself is closed, so that nothing more can come."""
         return False
 
+    def expect_flaw(self) -> None:
+        """The next message has a fault."""
+
+    @property
+    def has_outlived_flaw(self) -> bool:
+        """Whether the peer has shown that it processed that message, and did not close."""
+        return False
+
     def abandon(self, alert: m.Alert) -> None:
         """This alert was just sent to a silent peer, which may not have got to its keys."""
 

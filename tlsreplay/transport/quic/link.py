@@ -26,6 +26,7 @@ from tlsreplay.transport.quic.packets import (
     packets_in,
     version_negotiation,
 )
+from tlsreplay.transport.quic.probe import Probe
 from tlsreplay.transport.quic.protection import PacketKeys, initial_keys
 from tlsreplay.transport.quic.reader import QuicReader
 from tlsreplay.transport.quic.rules import ANY_EARLY_DATA
@@ -54,7 +55,7 @@ class QuicLink(Link):
         self._path = self._start.path
         self._reader = QuicReader(conversation, own=side)
         self._writer = PacketWriter(side, self._path, settings.mtu, self._keys_for)
-        self._acks, self._exchange = Acks(), Exchange(side)
+        self._acks, self._exchange, self._probe = Acks(), Exchange(side), Probe(self._writer)
         self._keys: dict[Kind, PacketKeys] = {}
         self._offsets: Counter[Kind] = Counter()  # of our CRYPTO data
         self._bytes = dict.fromkeys(SIDES, 0)
@@ -217,6 +218,8 @@ class QuicLink(Link):
     def send(self, message: Sealable) -> bytes:
         kind, writer = framing.kind_for(message), self._writer
         self._catch_up()
+        is_reliable = message.content_type in (HANDSHAKE, APPLICATION_DATA)
+        self._probe.sent(kind if is_reliable and message.kind is not m.Retry else None)
         for listed in filter(None, (each.listed_versions() for each in message.packets)):
             first = self._reader.connection.first.get(CLIENT)
             self._unnumbered += [version_negotiation(first, listed)] if first else []
@@ -277,6 +280,13 @@ class QuicLink(Link):
     @property
     def is_over(self) -> bool:
         return self._is_over
+
+    def expect_flaw(self) -> None:
+        self._probe.expect_flaw()
+
+    @property
+    def has_outlived_flaw(self) -> bool:
+        return self._probe.is_answered and not self._exchange.unsent
 
     @property
     def _is_done(self) -> bool:
@@ -362,16 +372,17 @@ class QuicLink(Link):
             return self._timer_start + _GRACE * (self.side == SERVER)
         # A client goes on probing, since the server may have sent all that it is allowed to.
         is_unanswered = self.side == CLIENT and not self.conversation.first.has_finished(SERVER)
-        return (
-            self._timer_start + self._timeout if self._writer.in_flight or is_unanswered else None
-        )
+        is_due = self._writer.in_flight or is_unanswered or self._probe.is_due
+        return self._timer_start + self._timeout if is_due else None
 
     def on_timeout(self, now: float) -> None:
         writer = self._writer
         self._timer_start, self._timeout = now, min(2 * self._timeout, _LONGEST_TIMEOUT)
         self._is_idle = self._is_done
-        if writer.in_flight:
-            writer.send_again(list(writer.in_flight))
-        elif not self._is_idle:
+        lost = list(writer.in_flight)
+        writer.send_again(lost)
+        if self._probe.is_due and not self._is_idle:
+            self._probe.send(next(kind for kind in _SPACES if kind not in writer.discarded))
+        elif not (lost or self._is_idle):
             kind = Kind.HANDSHAKE if self._keys_for(Kind.HANDSHAKE) else Kind.INITIAL
             writer.queue.append(Payload(kind, frames.PING))

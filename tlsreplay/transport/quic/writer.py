@@ -55,6 +55,7 @@ class PacketWriter:
         self.in_flight: dict[tuple[Kind, int], Payload] = {}  # by space and packet number
         self.numbers: dict[Kind, int] = defaultdict(int)  # the next of each space
         self.discarded: set[Kind] = set()
+        self._given_up: set[Kind] = set()  # we await no ACK for some packet of these
 
     def room(self, kind: Kind) -> int:
         """For frames, even if a Retry or the server's answer makes the header longer."""
@@ -69,6 +70,11 @@ class PacketWriter:
         return len(self.in_flight) + sum(payload.is_reliable for payload in self.queue)
 
     # What the peer has got
+
+    def has_delivered(self, kind: Kind) -> bool:
+        """Whether it has acknowledged all that we have for packets of this kind."""
+        left = (each for each in (*self.in_flight.values(), *self.queue) if each.is_reliable)
+        return kind not in self._given_up and all(each.kind is not kind for each in left)
 
     def acknowledge(self, kind: Kind, ranges: list[range]) -> bool:
         """Returns whether that is news. What was sent well before those is taken as lost."""
@@ -89,6 +95,8 @@ class PacketWriter:
     def discard(self, kind: Kind) -> None:
         """Its keys are done with (RFC 9001 §4.9). What has not been sent once still goes out."""
         self.discarded.add(kind)
+        if not self.has_delivered(kind):
+            self._given_up.add(kind)
         self.in_flight = {
             key: each for key, each in self.in_flight.items() if each.kind is not kind
         }
@@ -121,7 +129,7 @@ class PacketWriter:
     def _next_datagram(self) -> list[Payload]:
         """A short header has no length, so it ends its datagram."""
         while self.queue and not self._keys_for(self.queue[0].kind):
-            self.queue.popleft()  # a fault has left us without them
+            self._given_up.add(self.queue.popleft().kind)  # a fault has left us without them
         payloads: list[Payload] = []
         for payload in self.queue:
             if payloads and (
@@ -152,7 +160,9 @@ class PacketWriter:
         for payload in payloads:
             number = self.numbers[space := space_of(payload.kind)]
             self.numbers[space] += 1
-            if payload.is_reliable and payload.kind not in self.discarded:
+            if payload.is_reliable and payload.kind in self.discarded:
+                self._given_up.add(payload.kind)
+            elif payload.is_reliable:
                 self.in_flight[space, number] = payload
             if payload.kind is Kind.INITIAL and payload.frames:
                 payload, padding = payload._replace(frames=payload.frames + padding), b""
