@@ -1,4 +1,5 @@
 """The table in docs/check.md: `tlsreplay check` on nine libraries, as client and as server.
+The names that end in -quic are for the table in docs/datagrams.md.
 
     python scripts/check_libraries.py [--only NAME]... [--keep FOLDER] [--audit]
 
@@ -16,6 +17,7 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, get_args
 
@@ -24,6 +26,7 @@ import click
 import tlsreplay
 from tlsreplay.conformance.judge import Verdict
 from tlsreplay.double.scenarios import Scenario, scenarios
+from tlsreplay.double.scenarios.quic import quic_scenarios
 from tlsreplay.wire.messages import Unreadable
 
 PEERS = Path(__file__).resolve().parent / "peers"
@@ -48,6 +51,7 @@ S_CLIENT = (
     " $(test -s {session} && echo -sess_in {session})"
 )
 JAVA = "java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -cp BUILT Peer"
+AIOQUIC = "{python} PEERS/../../tests/support/peers/aioquic_peer.py"
 COMMANDS = {
     "openssl-client": f"sh -c 'exec {S_CLIENT}'",
     "openssl-server": "openssl s_server -accept 127.0.0.1:{port} -rev -cert {cert} -key {key}"
@@ -69,6 +73,12 @@ COMMANDS = {
     "mbedtls-server": f"BUILT/mbedtls {SERVER}",
     "wolfssl-client": f"BUILT/wolfssl {CLIENT}",
     "wolfssl-server": f"BUILT/wolfssl {SERVER}",
+    "aioquic-client-quic": f"{AIOQUIC} client {{port}} --ca {{ca}} --cert {{cert}} --key {{key}}"
+    " --early --connections {connections}",
+    "aioquic-server-quic": f"{AIOQUIC} server {{port}} --ca {{ca}} --cert {{cert}} --key {{key}}",
+    "ngtcp2-client-quic": "gtlsclient -q --exit-on-all-streams-close --cert {cert} --key {key}"
+    " --session-file {session} --tp-file {session}.tp 127.0.0.1 {port} https://localhost/",
+    "ngtcp2-server-quic": "gtlsserver -q -d BUILT --verify-client 127.0.0.1 {port} {key} {cert}",
 }
 
 
@@ -92,7 +102,8 @@ def command_of(name: str, built: Path) -> list[str]:
 
 
 def check(name: str, built: Path, *options: str) -> list[dict[str, Any]]:
-    command = [sys.executable, "-m", "tlsreplay", "check", name.partition("-")[2], "--json"]
+    command = [sys.executable, "-m", "tlsreplay", "check", name.split("-")[1], "--json"]
+    command += ["--quic", "--jobs", "6"] * name.endswith("-quic")
     command += *options, "--"
     if name == "gnutls-server":
         command = IN_A_NAMESPACE + command
@@ -105,7 +116,7 @@ def doubts(side: str, rows: Iterable[dict[str, Any]], saved: Path) -> Iterator[s
 
     It finds the flaw as `verify` does, and looks at what the peer sent after it.
     """
-    known = {each.name: each for each in scenarios() if each.side != side}
+    known = {each.name: each for each in (*scenarios(), *quic_scenarios()) if each.side != side}
     for row in rows:
         scenario = known.get(row["scenario"])
         if not scenario or row["result"] != "pass" or not scenario.must_refuse:
@@ -127,7 +138,7 @@ def _doubt(side: str, scenario: Scenario, report: tlsreplay.Report) -> str | Non
     later = [
         # Far more than an alert takes: it went on, with keys that the transcript does not have.
         "Finished" if isinstance(e.message, Unreadable) and len(e.message.data) > 50 else e.name
-        for e in report.messages
+        for e in takewhile(lambda e: e.name != "CONNECTION_CLOSE", report.messages)
         if e.sender == side and e.line > line
     ]
     # What was on its way before the peer could read the flaw shows nothing.
@@ -159,7 +170,7 @@ def main(only: tuple[str, ...], keep: Path | None, audit: bool) -> None:
             click.echo(f"| {name} | {' | '.join(str(counts[each]) for each in verdicts)} |")
             if keep:
                 (keep / f"{name}.json").write_text(json.dumps(rows, indent=1))
-            side = name.partition("-")[2]
+            side = name.split("-")[1]
             doubtful += (f"{name}: {doubt}" for doubt in doubts(side, rows, saved)) if audit else ()
     if audit:
         click.echo("\n".join([*doubtful, f"{len(doubtful)} passes in which the peer went on"]))
