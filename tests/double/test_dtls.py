@@ -120,6 +120,14 @@ def test_the_fingerprint_is_that_of_the_certificate_which_is_sent(options):
         assert server.fingerprint == digest.hex(":").upper()
 
 
+def test_connect_prints_the_fingerprint_of_its_certificate():
+    with tlsreplay.Server(dtls="1.2", srtp=GCM) as server:
+        result = call("connect", f"127.0.0.1:{server.address[1]}", "--dtls", "1.2", "--srtp", GCM)
+        sent = next(each for each in server.wait().peer_messages if each.name == "Certificate")
+    digest = hashlib.sha256(sent.certificate_list[0].cert_data).digest()
+    assert result.stdout.splitlines()[0] == f"fingerprint sha-256 {digest.hex(':').upper()}"
+
+
 def test_a_peer_that_negotiates_no_srtp_profile_fails():
     assert talk("1.2", {"srtp": SHA1}, {"srtp": GCM})[0].peer_alert == "handshake_failure"
     assert talk("1.2", {"srtp": SHA1})[0].problem == "the server negotiated no SRTP profile"

@@ -99,13 +99,16 @@ class Reporter:
         return self.expectation or Expectation.by_default(result)
 
     def announce(self, address: tuple[str, int], factory: DoubleFactory) -> None:
-        """A peer that negotiates SRTP trusts no CA, and needs the fingerprint."""
         pin = {"fingerprint": factory.fingerprint} if factory.profile.srtp else {}
         if self.as_json:
             click.echo(json.dumps({"listening": format_address(address), **pin}))
             return
         announce(address)
-        if pin:
+        self.announce_fingerprint(factory)
+
+    def announce_fingerprint(self, factory: DoubleFactory) -> None:
+        """A peer that negotiates SRTP trusts no CA, and needs it."""
+        if factory.profile.srtp and not self.as_json:
             click.echo(f"fingerprint sha-256 {factory.fingerprint}")
 
     def no_connection(self, name: str, reason: str) -> ConnectionReport:

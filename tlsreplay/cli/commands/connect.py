@@ -55,6 +55,7 @@ def command(
     factory = make_factory(CLIENT, file, **liveoptions.settings(reading, given))
     playing.check_faults_within(factory, 1 + factory.resumes, "connect")
     playing.write_ca(factory, ca_out, crl_out)
+    reporter.announce_fingerprint(factory)
     stop = threading.Event()
 
     def dial() -> Channel:
