@@ -100,7 +100,20 @@ CASES = [
     case("wrong-hash", "hash", "sha256", T12, (C,), suite=ECDHE_SHA384),
     case("wrong-hash", "hash", "sha256", T12, (S,), suite=ECDHE_SHA384, needs_key=True),
     case("messages-not-hashed", "signed", lambda data, f: data[:-32] + f.covered(""), T13, **SIGNS),
+    case("hash-hashed-twice", "digest", lambda h, _: hashlib.sha256(h).digest(), needs_key=True),
+    case("hash-omits-message", "finished messages", without("Verify"), T13, (C,), **SIGNS),
     # Deriving keys
+    case("hkdf-label", "hkdf label", lambda f, _: [f[0], f[1], f[2][1:], f[3]], T13),
+    case("hkdf-label", "hkdf label", lambda f, _: [f[0], f[1][1:], *f[2:]], T13),
+    case("hkdf-label", "hkdf label", lambda f, _: [f[0][::-1], *f[1:]], T13),
+    case("hkdf-label", "hkdf label", lambda f, _: [u16(32), *f[1:]], T13),
+    case("hkdf-label", "hkdf label", lambda f, _: f[:3], T13),
+    case("wrong-size", "key size", 16, T13, suite=AES256_SHA384),
+    case("wrong-size", "key size", 16, T12, suite=ECDHE_SHA384),
+    case("hmac-inputs", "hmac inputs", lambda inputs, _: inputs[::-1], T13),
+    case("shared-secret-form", "shared", lambda z, _: hashlib.sha256(z).digest(), needs_key=True),
+    case("shared-secret-form", "shared", lambda z, _: vec(2, z), needs_key=True),
+    case("extract-inputs", "zeros", b"\0", T13, needs_key=True),
     case("other-sides-label", "label", other_sides, T12),
     case("other-sides-secret", "owner", lambda side, _: OTHER[side]),
     case("other-sides-secret", "secret of the key", lambda _, f: f.derivation(OTHER[f.actor]), T13),
@@ -155,6 +168,11 @@ CASES = [
     case("sequence-little-endian", "sequence", lambda number, _: number[::-1]),
     case("nonce-added", "nonce", lambda _, f: f.iv + f.number, T13),
     case("nonce-layout", "nonce", lambda _, f: f.iv ^ f.number << 32, T13),
+    case("record-layout", "record", lambda body, _: body[-16:] + body[:-16], T13),
+    case("record-layout", "record", lambda body, _: body[8:], T12),
+    case("cbc-padding", "padding byte", 0, T12, suite=ECDHE_CBC),
+    case("additional-data-fields", "aad", lambda head, f: f.number.to_bytes(8) + head, T13),
+    case("additional-data-fields", "aad", lambda head, _: head[8:11] + u16(head[-1] + 24), T12),
     case("previous-keys", "keeps keys", True, T13),
     case("mac-order", "mac outside", True, T12, suite=ECDHE_CBC),
     case("mac-order", "mac outside", False, T12, suite=ECDHE_CBC, etm=True),
@@ -269,6 +287,7 @@ def test_without_its_mistake_the_forger_is_right(version, options, tmp_path):
 
 def test_every_mistake_has_a_test():
     tested = {one.cause for one in CASES} | {"hash-wrong-dtls-header", "sequence-epoch"}
+    tested.add("nonce-accumulated")
     assert tested == {mistake.id for mistake in causes.MISTAKES}
 
 
@@ -278,6 +297,31 @@ def test_a_side_that_only_closes_is_found_out_by_its_key_log(tmp_path):
     assert not found(forger, tmp_path / "key")
     finding = found(forger, tmp_path / "key", forger.own_log)
     assert (finding.rule, finding.cause) == ("key-schedule", "wrong-context")
+
+
+def test_two_mistakes_that_give_the_same_bytes_are_both_named():
+    forger = Mistaken(TLS13, S, {"nonce": lambda _, f: f.iv ^ (0, 1, 3, 0, 4, 1, 7, 0)[f.number]})
+    finding = found(forger, keylog=forger.own_log)
+    assert (
+        finding.cause == "nonce-accumulated" and "; or for the sequence number 3" in finding.message
+    )
+
+
+def test_a_right_finished_under_the_application_keys(tmp_path):
+    forger = Mistaken(TLS13, C, {"secret of the records": lambda _, f: f.latest[C]()})
+    assert found(forger, tmp_path / "key", forger.own_log).cause == "next-keys"
+
+
+def test_data_after_a_ticket_does_not_show_that_the_ticket_was_read(tmp_path):
+    def ending(forger):
+        forger.rekey(C, forger.latest[C])
+        forger.send(S, "NewSessionTicket", bytes(8) + vec(1, b"") + vec(2, b"t") + vec(2, b""))
+        forger.send(C, "ApplicationData", b"GET")
+        forger.send(C, "Alert", b"\2\x14")
+        forger.stop()
+
+    forger = Mistaken(TLS13, C, {"stages": 1}, lies={"client Finished": {"after": ending}})
+    assert found(forger, tmp_path / "key", forger.own_log).cause == "stage-skipped"
 
 
 def test_an_unknown_mistake_gives_the_first_secret_that_differs(tmp_path):

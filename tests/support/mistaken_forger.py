@@ -101,7 +101,7 @@ class Mistaken(Forger):
 
     def hashed_for(self, purpose, count=None):
         name = self.does("handshake hash", self.does("hash", self.hash))
-        return hashlib.new(name, self.covered(purpose, count)).digest()
+        return self.does("digest", hashlib.new(name, self.covered(purpose, count)).digest())
 
     def signed(self, sender, name, content, prefix=lambda: b"", **fields):
         def build(scheme, **fields):
@@ -131,7 +131,8 @@ class Mistaken(Forger):
         name = self.does("hash", self.hash)
         size = size or hashlib.new(name).digest_size
         label = self.does("prefix", b"tls13 ") + self.does("label", label).encode()
-        return hmac.digest(secret, u16(size) + vec(1, label) + vec(1, context) + b"\1", name)[:size]
+        fields = self.does("hkdf label", [u16(size), vec(1, label), vec(1, context), b"\1"])
+        return hmac.digest(secret, b"".join(fields), name)[:size]
 
     def stage(self, step):
         name = self.does("hash", self.hash)
@@ -165,10 +166,9 @@ class Mistaken(Forger):
         if is_application and self.does("keeps keys", False):
             return
         secret = self.secret[side] = self.does("derivation", derive)(self.does("owner", side))
-        self.derivation = derive
-        cipher = AESGCM(
-            self.expand(self.does("secret of the key", secret), "key", size=self.key_size)
-        )
+        self.derivation, key_size = derive, self.does("key size", self.key_size)
+        secret = self.does("secret of the records", secret)
+        cipher = AESGCM(self.expand(self.does("secret of the key", secret), "key", size=key_size))
         iv = int.from_bytes(self.expand(secret, "iv", size=12))
         self.sealed[side] = self.does("first sequence", 0)
 
@@ -179,14 +179,16 @@ class Mistaken(Forger):
             self.iv, self.number = iv, int.from_bytes(number)
             nonce = self.does("nonce", iv ^ self.number).to_bytes(12)
             head = b"\x17\3\3" + u16(self.does("length", len(data) + 17))
-            return 23, cipher.encrypt(nonce, data + bytes([content_type]), self.does("aad", head))
+            body = cipher.encrypt(nonce, data + bytes([content_type]), self.does("aad", head))
+            return 23, self.does("record", body)
 
         self.seal[side] = seal
 
     def authenticate(self, side, with_certificate, context=b""):
         def finished():
             key = self.does("finished key", self.expand(self.secret[side], "finished"))
-            return hmac.digest(key, self.hashed_for("finished"), self.does("hash", self.hash))
+            inputs = self.does("hmac inputs", (key, self.hashed_for("finished")))
+            return hmac.digest(*inputs, self.does("hash", self.hash))
 
         if with_certificate:
             self.certificate(side, context)
@@ -242,7 +244,8 @@ class Mistaken(Forger):
         self.actor, is_cbc = side, self.suite == ECDHE_CBC
         randoms = self.does("key randoms", self.random[S] + self.random[C])
         block, keys = self.prf(self.masters[side], b"key expansion", randoms, 200), {}
-        sizes = {"mac": 20 * is_cbc, "key": self.key_size, "iv": 16 if is_cbc else 4}
+        sizes = {"mac": 20 * is_cbc, "key": self.does("key size", self.key_size)}
+        sizes["iv"] = 16 if is_cbc else 4
         for part in self.does("cut", [(owner, name) for name in sizes for owner in (C, S)]):
             keys[part], block = block[: sizes[part[1]]], block[sizes[part[1]] :]
         mac_key, key, salt = (keys[self.does("owner", side), name] for name in sizes)
@@ -261,15 +264,16 @@ class Mistaken(Forger):
                 return content + hmac.digest(mac_key, head(content) + content, "sha1")
 
             if not is_cbc:
-                return content_type, number + AESGCM(key).encrypt(salt + number, data, head(data))
+                body = number + AESGCM(key).encrypt(salt + number, data, head(data))
+                return content_type, self.does("record", body)
             if self.does("mac outside", self.etm):
                 return content_type, with_mac(_cbc(key, data))
-            return content_type, _cbc(key, with_mac(data))
+            return content_type, _cbc(key, with_mac(data), self.does("padding byte", -1))
 
         return seal
 
 
-def _cbc(key, data):
+def _cbc(key, data, offset=-1):
     iv, count = os.urandom(16), 16 - len(data) % 16
     cipher = Cipher(algorithms.AES(key), modes.CBC(iv)).encryptor()
-    return iv + cipher.update(data + bytes([count - 1]) * count)
+    return iv + cipher.update(data + bytes([count + offset]) * count)

@@ -6,6 +6,7 @@ have found to be right.
 """
 
 from collections.abc import Iterator
+from itertools import dropwhile
 
 from tlsreplay.analysis.reading import Entry
 from tlsreplay.protocol.conversation import Conversation
@@ -101,7 +102,12 @@ class _Agreement:
         if (index := self._first_under(secret)) is None:
             return False
         first = self.entries[index]
-        answers = (e for e in self.entries[index:] if e.sender != first.sender)
+        # Nothing answers a ticket: a client sends its data without waiting for one.
+        later = dropwhile(
+            lambda e: e.sender != first.sender or isinstance(e.message, m.NewSessionTicket),
+            self.entries[index:],
+        )
+        answers = (e for e in later if e.sender != first.sender)
         return any(_shows_reading(answer, first.epoch) for answer in answers)
 
     def _wrong(self, secret: Secret, text: str) -> tuple[Entry, Problem]:

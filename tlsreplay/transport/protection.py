@@ -175,14 +175,19 @@ class Block(_WithMac):
         fragment = self.with_mac(plain, body) if self.mac_outside else body
         return Record(plain.content_type, plain.version, fragment)
 
-    def decrypt(self, body: bytes) -> tuple[bytes, bytes] | None:
-        """The content and its padding. None if the padding is wrong."""
+    def deciphered(self, body: bytes) -> bytes | None:
+        """None unless the body is whole blocks."""
         nonce, blocks = body[: self.nonce_size], body[self.nonce_size :]
         if not blocks or len(blocks) % self.block_size:
             return None
         cipher = Cipher(self.algorithm, modes.CBC(nonce or self.chained_iv))
         self.chained_iv = blocks[-self.block_size :]
-        padded = cipher.decryptor().update(blocks)
+        return cipher.decryptor().update(blocks)
+
+    def decrypt(self, body: bytes) -> tuple[bytes, bytes] | None:
+        """The content and its padding. None if the padding is wrong."""
+        if not (padded := self.deciphered(body)):
+            return None
         count = padded[-1] + 1
         content, padding = padded[:-count], padded[-count:]
         # SSLv3 fixes only the padding's length (RFC 6101 §5.2.3.2).

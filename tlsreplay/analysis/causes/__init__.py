@@ -24,8 +24,10 @@ _ABOUT_KEYS = ("record-mac", "key-schedule")
 
 
 def diagnose(checks: Iterable[Step], subject: str = "it") -> Diagnosis | None:
-    found = search(checks, MISTAKES)
-    return found and Diagnosis(found.id, f"cause: {subject} is right for {found.text}")
+    if not (found := search(checks, MISTAKES)):
+        return None
+    texts = "; or for ".join(match.text for match in found)
+    return Diagnosis(found[0].id, f"cause: {subject} is right for {texts}")
 
 
 def explained(conversation: Conversation, problem: Problem) -> Problem:
@@ -43,6 +45,8 @@ def explained(conversation: Conversation, problem: Problem) -> Problem:
             or _in_shared_secrets(conversation)
             or _first_difference(conversation)
         )
+    elif not found and problem.rule and problem.rule.id == "finished":
+        found = _in_shared_secrets(conversation, "its record")
     return problem._replace(diagnosis=found) if found else problem
 
 
@@ -104,12 +108,12 @@ def _in_key_log(conversation: Conversation, unread_only: bool = False) -> Diagno
     return None
 
 
-def _in_shared_secrets(conversation: Conversation) -> Diagnosis | None:
+def _in_shared_secrets(conversation: Conversation, subject: str = "it") -> Diagnosis | None:
     """One secret may have opened records that are for another."""
     for secret in conversation.keys.secrets.values():
         if secret.proven and (secret.counterpart or secret.previous):
             check = equal_to(SecretStep("", {}, secret, None), secret.proven.value)
-            if found := diagnose([check]):
+            if found := diagnose([check], subject):
                 return found
     return None
 

@@ -3,15 +3,16 @@
 from dataclasses import replace
 from itertools import permutations
 
-from tlsreplay.analysis.causes.mistake import Mistake, Ways, instead, row, setting, using
-from tlsreplay.crypto.hashing import MD5_SHA1
+from tlsreplay.analysis.causes.mistake import Change, Mistake, Ways, instead, row, setting, using
+from tlsreplay.crypto.hashing import MD5_SHA1, digest, hmac, size_of
 from tlsreplay.crypto.hkdf import NOTHING, Expand, Extract, Zeros
 from tlsreplay.crypto.prf import KeyBlockPart, PrfOutput
-from tlsreplay.crypto.steps import Given, Hash, Hmac, Step
+from tlsreplay.crypto.steps import Computed, Given, Hash, Hmac, Step
 from tlsreplay.protocol.keys.exchange import SharedSecret, WithoutLeadingZeros
 from tlsreplay.protocol.keys.secrets import SecretStep
 from tlsreplay.protocol.transcript_hash import Messages, form_of
 from tlsreplay.sides import SIDES, peer_of
+from tlsreplay.wire.codec import prefixed
 
 _KEM_SECRET_BYTES = 32
 _OTHER_SIDE = {"c": "s", "s": "c", "client": "server", "server": "client"}
@@ -54,6 +55,11 @@ def _other_sides_input(step: Expand) -> Ways:
         yield "the other side's secret", using("PRK", secret.secret.counterpart.step())
 
 
+def _previous_input(step: Expand) -> Ways:
+    if isinstance(secret := step.inputs["PRK"], SecretStep) and secret.secret.previous:
+        yield "the previous secret", using("PRK", secret.secret.previous.step())
+
+
 def _other_sides_label(step: Step) -> Ways:
     if isinstance(step, Expand | PrfOutput):
         side, _, rest = step.label.partition(" ")
@@ -83,6 +89,47 @@ def _prefix(step: Expand) -> Ways:
                 f'labels with the prefix "{prefix.decode()}", and not "{right}"',
                 setting(prefix=prefix),
             )
+
+
+def _hkdf_label(step: Expand) -> Ways:
+    """One block of HKDF-Expand is enough for every value of TLS."""
+    size, label = step.size or size_of(step.hash), step.prefix + step.label.encode()
+    right = {"length": size.to_bytes(2), "label": prefixed(1, label), "counter": b"\1"}
+
+    def encoded(context_length: int = 1, **wrong: bytes) -> Change:
+        def expand(secret: bytes, context: bytes) -> bytes:
+            fields = right | wrong
+            context = prefixed(context_length, context) if context_length else context
+            info = fields["length"] + fields["label"] + context
+            return hmac(step.hash, key=secret, data=info + fields["counter"])[:size]
+
+        return lambda s: Computed(s.name, s.inputs, "", expand)
+
+    for text, change in {
+        "no length before its context": encoded(context_length=0),
+        "no length before its label": encoded(label=label),
+        "two bytes for the length of its label": encoded(label=prefixed(2, label)),
+        "a label whose length leaves out the prefix": encoded(
+            label=bytes([len(step.label)]) + label
+        ),
+        "a little-endian length": encoded(length=size.to_bytes(2, "little")),
+        "a length of one byte": encoded(length=bytes([size])),
+        "its length in bits": encoded(length=(8 * size).to_bytes(2)),
+        "the hash's length, and not the output's": encoded(length=size_of(step.hash).to_bytes(2)),
+    }.items():
+        yield f"an HkdfLabel with {text}", change
+    yield "HKDF-Expand without its counter", encoded(counter=b"")
+    yield "HKDF-Expand whose counter starts at 0", encoded(counter=b"\0")
+
+
+def _size(step: Step) -> Ways:
+    text = "a key of 16 bytes, and not the suite's 32"
+    if isinstance(step, KeyBlockPart) and step.sizes["key"] == 32:
+        yield text, setting(sizes=step.sizes | {"key": 16})
+    elif isinstance(step, Expand) and step.size == 32:
+        yield text, setting(size=16)
+    elif isinstance(step, Expand) and not step.size and step.hash == "sha384":
+        yield "secrets of 32 bytes, and not sha384's 48", setting(size=32)
 
 
 def _context(step: Expand) -> Ways:
@@ -121,6 +168,7 @@ def _extraction(step: Extract) -> Ways:
 
     yield "HKDF-Extract with its salt and its input swapped", swapped
     if isinstance(step.inputs["IKM"], Zeros):
+        yield "one zero byte as the input to HKDF-Extract", using("IKM", Given(b"\0"))
         yield "an empty input to HKDF-Extract, in place of zeros", using("IKM", NOTHING)
     else:
         secret = "PSK" if step.name == "early_secret" else "shared secret"
@@ -130,6 +178,8 @@ def _extraction(step: Extract) -> Ways:
 def _hash_throughout(step: Step) -> Ways:
     if isinstance(step, _HASHED) and step.hash == "sha384":
         yield "sha256 in place of the suite's sha384", setting(hash="sha256")
+        if step.name != "handshake_hash":
+            yield "HKDF or a PRF with sha256, in place of sha384", setting(hash="sha256")
     elif isinstance(step, _HASHED) and step.hash == MD5_SHA1:
         yield "the PRF of TLS 1.2 in an older version", setting(hash="sha256")
     elif isinstance(step, PrfOutput) and step.hash == "sha256":
@@ -156,6 +206,7 @@ def _without_extension(step: PrfOutput) -> Ways:
             "a master secret that ignores the extended_master_secret which both sides agreed on",
             lambda s: replace(s, inputs=s.inputs | {"seed": seed}, label="master secret"),
         )
+        yield "an extended master secret from the randoms, and not the hash", using("seed", seed)
 
 
 def _other_sides_keys(step: KeyBlockPart) -> Ways:
@@ -187,6 +238,15 @@ def _leading_zeros(step: SharedSecret) -> Ways:
         yield "a shared secret without its leading zeros", instead(Given(step.value.lstrip(b"\0")))
 
 
+def _wrapped(step: SharedSecret) -> Ways:
+    if secret := step.known:
+        yield "the SHA-256 of the shared secret", instead(Given(digest("sha256", secret)))
+        for size in (1, 2) if len(secret) < 256 else (2,):
+            yield "a shared secret with a length before it", instead(Given(prefixed(size, secret)))
+    for name, share in step.inputs.items():
+        yield f"the {name} in place of the shared secret", instead(share)
+
+
 def _halves(step: SharedSecret) -> Ways:
     if step.known and len(step.group.parts) == 2:
         at = _KEM_SECRET_BYTES if step.group.parts[0].is_kem else -_KEM_SECRET_BYTES
@@ -199,12 +259,15 @@ def _halves(step: SharedSecret) -> Ways:
 MISTAKES = (
     Mistake("other-sides-secret", SecretStep, _other_secret),
     Mistake("previous-keys", SecretStep, _previous_secret),
+    Mistake("previous-keys", Expand, _previous_input),
     Mistake("next-keys", SecretStep, _next_secret),
     Mistake("other-sides-secret", Expand, _other_sides_input),
     Mistake("other-sides-label", Step, _other_sides_label),
     Mistake("other-sides-secret", KeyBlockPart, _other_sides_keys),
     Mistake("label-prefix", Expand, _prefix),
     Mistake("wrong-label", Step, _other_label),
+    Mistake("hkdf-label", Expand, _hkdf_label),
+    Mistake("wrong-size", Step, _size),
     Mistake("wrong-context", Expand, _context),
     Mistake("stage-skipped", Step, _skipped),
     Mistake("extract-inputs", Extract, _extraction),
@@ -220,6 +283,14 @@ MISTAKES = (
         lambda step: step.inputs["shared_secret"],
     ),
     Mistake("leading-zeros-dropped", SharedSecret, _leading_zeros),
+    Mistake("shared-secret-form", SharedSecret, _wrapped),
+    row(
+        "hmac-inputs",
+        Hmac,
+        "an HMAC with its key and its data swapped",
+        lambda step: replace(step, inputs=dict(reversed(step.inputs.items()))),
+        where=lambda step: not isinstance(step, Extract),
+    ),
     Mistake("hybrid-halves", SharedSecret, _halves),
     row(
         "shared-secret-reversed",

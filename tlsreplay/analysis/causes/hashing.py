@@ -46,6 +46,10 @@ def _left_out(step: Messages) -> Ways:
     for side in SIDES:
         kept = tuple(message for message in messages if message.sender != side)
         yield f"{_THAT} leaves out all of the {side}'s messages", setting(messages=kept)
+    for name in dict.fromkeys(message.name for message in messages):
+        kept = tuple(message for message in messages if message.name != name)
+        if len(kept) < len(messages) - 1:
+            yield f"{_THAT} leaves out each {name}", setting(messages=kept)
     hellos = tuple(message for message in messages if message.name in _HELLOS)
     if len(messages) > len(hellos) + 1:
         yield f"{_THAT} stops after the hellos", setting(messages=hellos)
@@ -203,6 +207,13 @@ MISTAKES = (
     Mistake("hash-includes-change-cipher-spec", Messages, _with_change_cipher_spec),
     Mistake("hash-includes-hello-request", Messages, _with_hello_request),
     Mistake("wrong-hash", Hash, _other_hash),
+    row(
+        "hash-hashed-twice",
+        Hash,
+        f"{_THAT} is hashed once more",
+        lambda step: Hash("", {"messages": step}, step.hash),
+        where=lambda step: step.name == "handshake_hash",
+    ),
     row(
         "messages-not-hashed",
         Hash,

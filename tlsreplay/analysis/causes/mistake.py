@@ -57,8 +57,9 @@ def without(*names: str) -> Change:
     )
 
 
-def search(checks: Iterable[Step], mistakes: Iterable[Mistake]) -> Match | None:
-    """The first mistake with which one of these failed checks passes."""
+def search(checks: Iterable[Step], mistakes: Iterable[Mistake]) -> list[Match]:
+    """The mistakes with which one of these failed checks passes. Two may give the same bytes."""
+    matches: dict[str, Match] = {}
     trials = (
         trial
         for check in islice(checks, limits.CAUSE_CANDIDATES)
@@ -66,9 +67,9 @@ def search(checks: Iterable[Step], mistakes: Iterable[Mistake]) -> Match | None:
     )
     for found, check, changes in islice(trials, limits.CAUSE_TRIALS):
         with suppress(ValueError, OverflowError):  # a value has a size that the next step refuses
-            if check.rewritten(changes).known is not None:
-                return found
-    return None
+            if found.id not in matches and check.rewritten(changes).known is not None:
+                matches[found.id] = found
+    return list(matches.values())
 
 
 def _trials(

@@ -19,9 +19,9 @@ from tlsreplay.analysis.causes.mistake import (
 )
 from tlsreplay.crypto.hashing import xor
 from tlsreplay.crypto.hkdf import NOTHING
-from tlsreplay.crypto.steps import Computed, Given, Step
+from tlsreplay.crypto.steps import Computed, Given, NoValue, Step
 from tlsreplay.protocol.keys.secrets import SecretStep
-from tlsreplay.transport.protection import NONCE_BYTES
+from tlsreplay.transport.protection import NONCE_BYTES, Block
 from tlsreplay.transport.record_steps import (
     AdditionalData,
     AeadCheck,
@@ -30,6 +30,7 @@ from tlsreplay.transport.record_steps import (
     Nonce,
     SequenceNumber,
 )
+from tlsreplay.transport.stream.records import HEADER_BYTES
 from tlsreplay.wire.registry import ALERT, APPLICATION_DATA, HANDSHAKE, TLS10, TLS12, TLS13
 
 _NEAR = 32  # sequence numbers that a counter which is never reset may have reached
@@ -97,8 +98,36 @@ def _nonce_layout(step: Nonce) -> Ways:
             "a nonce in which the sequence number replaces the end of the IV",
             _nonce_from(lambda iv, sequence: iv[:-8] + sequence),
         )
+        yield "a nonce without the IV", using("iv", Given(bytes(NONCE_BYTES)))
     else:
         yield "a nonce with its explicit part first", _nonce_from(lambda iv, sent: sent + iv)
+
+
+def _record_layout(step: AeadCheck) -> Ways:
+    body, tag = step.ciphertext, step.bulk.tag_size
+    yield "a record with its tag first", setting(ciphertext=body[tag:] + body[:tag])
+    nonce, head = step.inputs["nonce"], step.inputs["additional_data"]
+    if not (sequence := head.inputs.get("sequence number")):
+        return
+    if explicit := nonce.inputs.get("explicit nonce"):
+        text, body = "a record without its explicit nonce", explicit.value + body
+        nonce = nonce.with_inputs({"explicit nonce": sequence})
+    else:
+        text = "a record with an explicit nonce, which ChaCha20 has none of"
+        body = body[_EXPLICIT_NONCE_BYTES:]
+    head = head.with_inputs({"length": Given(max(0, len(body) - tag).to_bytes(2))})
+    inputs = step.inputs | {"nonce": nonce, "additional_data": head}
+    yield text, setting(ciphertext=body, inputs=inputs)
+
+
+class _Pkcs7Padded(ContentAndMac):
+    def _decrypted(self, body: bytes) -> tuple[bytes, bytes]:
+        assert self.suite.bulk is not None
+        block = Block(self.version, self.suite.bulk, "sha1", b"", self["key"], self["iv"], False)
+        padded = block.deciphered(body)
+        if not padded or not padded[-1] or not padded.endswith(padded[-1:] * padded[-1]):
+            raise NoValue("the padding is wrong")
+        return padded[: -padded[-1]], padded[-padded[-1] :]
 
 
 def _length(step: AeadCheck) -> Ways:
@@ -111,11 +140,28 @@ def _length(step: AeadCheck) -> Ways:
         lengths = {
             inner: "the plaintext's length",
             inner - 1: "the plaintext's length, less its type",
+            size - 1: "a length that leaves out the inner content type",
+            size + HEADER_BYTES: "a length that counts the header",
         }
     for length, name in lengths.items():
         if length >= 0 and "length" in head.inputs:
             changed = head.with_inputs({"length": Given(length.to_bytes(2))})
             yield f"additional data with {name} in it", using("additional_data", changed)
+
+
+def _other_versions_header(step: AeadCheck) -> Ways:
+    head, size = step.inputs["additional_data"], len(step.ciphertext)
+    if "sequence number" in head.inputs:
+        size += len(step.inputs["nonce"].inputs.get("explicit nonce", NOTHING).value)
+        data = head["type"] + head["version"] + size.to_bytes(2)
+        yield "TLS 1.3's additional data, the record header", using("additional_data", Given(data))
+    elif "length" in head.inputs:
+        start = step.inputs["nonce"]["sequence number"] + head["type"] + head["version"]
+        for length in (size, max(0, size - step.bulk.tag_size)):
+            yield (
+                "additional data that starts with the sequence number, as in TLS 1.2",
+                using("additional_data", Given(start + length.to_bytes(2))),
+            )
 
 
 def _header(step: AdditionalData) -> Ways:
@@ -148,6 +194,17 @@ MISTAKES = (
         _numbered(0),
         where=lambda step: step.position.sequence and step.position.epoch is None,
     ),
+    row(
+        "nonce-accumulated",
+        Nonce,
+        "a nonce that is XORed into the stored IV, so that the earlier numbers stay in it",
+        using("sequence number", Given((1 ^ 2).to_bytes(8))),
+        where=lambda step: (
+            isinstance(number := step.inputs.get("sequence number"), SequenceNumber)
+            and number.position.sequence == 2  # the first record that it gets wrong
+            and number.position.epoch is None
+        ),
+    ),
     Mistake("sequence-off-by-one", SequenceNumber, _off_by_one),
     row(
         "sequence-little-endian",
@@ -174,6 +231,15 @@ MISTAKES = (
     row("no-additional-data", AdditionalData, "no additional data", instead(NOTHING)),
     Mistake("additional-data-length", AeadCheck, _length),
     Mistake("additional-data-fields", AdditionalData, _header),
+    Mistake("additional-data-fields", AeadCheck, _other_versions_header),
+    Mistake("record-layout", AeadCheck, _record_layout),
+    row(
+        "cbc-padding",
+        ContentAndMac,
+        "PKCS #7 padding, whose bytes are each one more than TLS's",
+        lambda s: _Pkcs7Padded("", s.inputs, s.suite, s.version, s.fragment, s.order),
+        where=lambda step: step.suite.bulk and step.suite.bulk.block_size,
+    ),
     Mistake("mac-order", ContentAndMac, _mac_order),
     Mistake("previous-keys", Step, _previous_keys),
 )
