@@ -42,6 +42,12 @@ def test_a_changed_hello_keeps_the_verdict_the_randoms_and_the_data(tmp_path, pa
     assert all("certificate" in line and "replaced" in done.stderr for line in changes[1:])
 
 
+@pytest.mark.parametrize("name", ["tls12-ecdhe-rsa-aes-gcm.txt", "tls11-rsa-aes-cbc.txt"])
+def test_each_part_of_a_split_record_has_its_own_nonce(tmp_path, name):
+    _, after = edited(tmp_path, TRANSCRIPTS / name, "split:Finished:1")
+    assert (after.status, [f.rule for f in after.findings if f.rule]) == ("verified", [])
+
+
 def test_a_change_after_the_signature_needs_no_key(tmp_path):
     done, report = edited(tmp_path, PEER, "set:NewSessionTicket#1.ticket_lifetime=604801")
     assert done.stderr == ""

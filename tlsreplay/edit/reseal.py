@@ -133,7 +133,9 @@ class _Resealing:
             if isinstance(entry.message, m.ServerKeyExchange | m.CertificateVerify)
             and any(problem.kind == "forged" for problem in entry.event.problems)
         }
-        self._values = {side: KeptValues(side, self._keys, wrong) for side in SIDES}
+        rules = {p.rule.id for entry in entries for p in entry.event.problems if p.rule}
+        reuses = not rules.isdisjoint(("nonce-unique", "cbc-iv-unique"))
+        self._values = {side: KeptValues(side, self._keys, wrong, reuses) for side in SIDES}
         kept, known = RecordedSecrets(recording), recording.conversation.keys.keyring
         self.conversation = Conversation(
             Keyring(kept, *self._values.values(), known), self._transport

@@ -41,16 +41,28 @@ class RecordedSecrets(Source):
 class KeptValues(NewValues):
     """The recorded nonces and padding, and each recorded signature for as long as it verifies."""
 
-    def __init__(self, side: Side, keys: list[Any], wrong_signatures: set[bytes]) -> None:
+    def __init__(
+        self, side: Side, keys: list[Any], wrong_signatures: set[bytes], reuses_nonces: bool
+    ) -> None:
         super().__init__(side, SEED)
         self._keys, self._wrong_signatures = keys, wrong_signatures
+        self._reuses_nonces = reuses_nonces  # the recording does, and that stays as it is
+        self._first_users: dict[tuple[Protection, bytes], int] = {}  # by sequence number
         self.lacks_key = False
 
     def with_nonce_and_padding(self, protection: Protection, plain: Plaintext) -> Plaintext:
         def nonce(size: int) -> bytes:
             return plain.nonce if len(plain.nonce) == size else self.random("IV", size)
 
-        return plain if protection.can_keep(plain) else protection.choose(plain, nonce)
+        def is_taken(nonce: bytes) -> bool:
+            """A record that is split or repeated has only one recorded nonce for all its parts."""
+            first = self._first_users.setdefault((protection, nonce), protection.sequence)
+            return bool(nonce) and first != protection.sequence and not self._reuses_nonces
+
+        plain = plain if protection.can_keep(plain) else protection.choose(plain, nonce)
+        while is_taken(plain.nonce):
+            plain = plain._replace(nonce=self.random("IV", len(plain.nonce)))
+        return plain
 
     def sign(self, message: Signed) -> Signed:
         h, schedule = self.conversation.handshake, self.conversation.schedule
