@@ -307,6 +307,12 @@ def test_two_mistakes_that_give_the_same_bytes_are_both_named():
     )
 
 
+def test_a_counter_that_goes_on_is_not_also_taken_for_the_previous_keys():
+    forger = Mistaken(TLS13, S, {"first sequence": lambda _, f: f.sealed[S]})
+    finding = found(forger, keylog=forger.own_log)
+    assert finding.cause == "sequence-not-reset" and "; or for" not in finding.message
+
+
 def test_a_right_finished_under_the_application_keys(tmp_path):
     forger = Mistaken(TLS13, C, {"secret of the records": lambda _, f: f.latest[C]()})
     assert found(forger, tmp_path / "key", forger.own_log).cause == "next-keys"

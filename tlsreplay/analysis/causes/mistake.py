@@ -60,6 +60,7 @@ def without(*names: str) -> Change:
 def search(checks: Iterable[Step], mistakes: Iterable[Mistake]) -> list[Match]:
     """The mistakes with which one of these failed checks passes. Two may give the same bytes."""
     matches: dict[str, Match] = {}
+    places: list[set[Step]] = []  # a second match at the same steps only rewords the first
     trials = (
         trial
         for check in islice(checks, limits.CAUSE_CANDIDATES)
@@ -67,8 +68,10 @@ def search(checks: Iterable[Step], mistakes: Iterable[Mistake]) -> list[Match]:
     )
     for found, check, changes in islice(trials, limits.CAUSE_TRIALS):
         with suppress(ValueError, OverflowError):  # a value has a size that the next step refuses
-            if found.id not in matches and check.rewritten(changes).known is not None:
+            is_new = found.id not in matches and set(changes) not in places
+            if is_new and check.rewritten(changes).known is not None:
                 matches[found.id] = found
+                places.append(set(changes))
     return list(matches.values())
 
 
