@@ -100,12 +100,27 @@ def test_the_rows_of_another_dump_do_not_stand_in_for_lost_ones():
 def test_erlang(name):
     found, whole = only(log(name)), c.chunks_of(recorded(name))
     # It closes without reading the peer's close_notify.
+    assert streams(found.flows) == streams(whole[:-1])
+    assert {remark.level for remark in found.remarks} <= {"note"}
+
+
+def test_a_real_log_of_wolfssl():
+    found, whole = only(log("wolfssl-5.5-client")), c.chunks_of(recorded("wolfssl-5.5-client"))
     assert (streams(found.flows), found.remarks) == (streams(whole[:-1]), [])
 
 
 def erlang(verb, data):
     header = f"{verb} ({len(data)} bytes) TLS 1.2 Record Protocol, handshake\n"
     return header + "".join(rows(data))
+
+
+def test_erlang_may_have_left_out_data_before_its_alert(tmp_path):
+    records = each_record(c.chunks_of(tlsreplay.load(TRANSCRIPTS / "tls12-ecdhe-chacha20.txt")))
+    logged = [(sender, data) for sender, data in records if data[0] != 23]
+    text = "".join(erlang("writing" if s == "client" else "reading", d) for s, d in logged)
+    (tmp_path / "bug.log").write_text(text)
+    result = call("import", "bug.log", "-o", "out", cwd=tmp_path)
+    assert result.returncode == 0 and "records may be missing" in result.stderr
 
 
 def test_both_ends_in_one_erlang_log_are_not_taken_for_one():
@@ -201,6 +216,10 @@ def test_pasted_logs_give_the_same_bytes(form):
         assert only(PASTED[form](text)).flows == only(text).flows
 
 
+def as_rust_escapes(byte):
+    return chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" if byte else "\\0"
+
+
 LITERALS = {
     "repr": lambda data: f"it's got: {data!r} from 'a'",
     "bytearray": lambda data: repr(bytearray(data)),
@@ -213,6 +232,13 @@ LITERALS = {
     "Erlang": lambda data: "<<" + ",".join(map(str, data)) + ">>",
     "Java": lambda data: str([byte - 256 * (byte > 127) for byte in data]),
     "Rust {:x?}": lambda data: "[" + ", ".join(f"{byte:x}" for byte in data) + "]",
+    "Rust's Bytes": lambda data: 'b"' + "".join(map(as_rust_escapes, data)) + '"',
+    "Wireshark's C array": lambda data: "".join(
+        ", ".join(f"{byte:#04x}" for byte in data[at : at + 8])
+        + ("," if data[at + 8 :] else "")
+        + " /* ..1,2... */\n"
+        for at in range(0, len(data), 8)
+    ),
     "JSON": lambda data: json.dumps({"at": "16:03:01", "hello": data.hex(), "a": "bc"}),
     "JSON, late": lambda data: json.dumps({"why": "x" * 300, "hello": data.hex(":")}),
     "base64": lambda data: json.dumps({"Raw": base64.b64encode(data).decode()}),
@@ -237,6 +263,17 @@ def test_a_literal_that_is_cut_off_never_gives_other_bytes(form):
     for size in range(200, 230):
         found = only(text[:size] + "...")
         assert HELLO.startswith(found.flows[0][1]) and found.remarks, size
+
+
+@pytest.mark.parametrize("form", ["repr", "Rust's Bytes"])
+def test_what_looks_like_syntax_within_a_string_is_data(form):
+    hello = HELLO[:11] + b"\x00123..." + HELLO[18:]
+    assert only(LITERALS[form](hello)).flows == [("client", hello)]
+
+
+def test_a_repr_without_its_middle_is_read_up_to_there():
+    found = only(repr(HELLO[:60] + b"..." + HELLO[-60:]))
+    assert found.flows == [("client", HELLO[:60])] and found.remarks
 
 
 def test_each_line_of_hex_is_a_datagram_while_its_sender_is_certain():
@@ -293,7 +330,8 @@ def test_pastes_from_outside(name, truth, lacks):
     """`lacks` counts the last flows, which the program never read. A hello lacks all but one."""
     whole = c.chunks_of(tlsreplay.load(corpus("pastes", f"{truth}.txt")))
     found = only(corpus("pastes", f"{name}.log").read_bytes())
-    assert (found.flows, found.remarks) == (whole[: 1 if lacks is None else len(whole) - lacks], [])
+    assert found.flows == whole[: 1 if lacks is None else len(whole) - lacks]
+    assert [remark.level for remark in found.remarks] == ["note"] * (name == "erlang")
 
 
 def test_dashes_that_a_word_processor_has_lengthened():

@@ -12,7 +12,7 @@ from tlsreplay.sides import CLIENT, SERVER, Side
 
 
 class Remark(NamedTuple):
-    level: Literal["error", "unchecked"]
+    level: Literal["error", "unchecked", "note"]
     text: str  # with its place; not yet safe to print
 
 

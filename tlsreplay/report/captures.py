@@ -31,7 +31,8 @@ def written_line(written: Written) -> str:
 
 
 def remark_line(capture: str, remark: Remark) -> str:
-    return safe(f"{capture}: {remark.text}{'' if remark.level == 'error' else ' [unchecked]'}")
+    level = "" if remark.level == "error" else f" [{remark.level}]"
+    return safe(f"{capture}: {remark.text}{level}")
 
 
 def import_summary(importer: Importer, scan: Search, has_keylog: bool) -> str:

@@ -98,7 +98,7 @@ class _Sorter:
         if connection is None and dump.thread and self.connections:
             connection = self.connections[-1]
             # A finalizer or a pool's timer closes idle connections, and seldom the latest.
-            if len(self.connections) > 1 and _is_alert(dump):
+            if len(self.connections) > 1 and is_alert(dump):
                 text = "an alert is left out, since the log does not show whose it is"
                 connection.doubts = connection.doubts or [(dump.line, text)]
                 return
@@ -158,7 +158,7 @@ class _Sorter:
         return connection
 
 
-def _is_alert(dump: Dump) -> bool:
+def is_alert(dump: Dump) -> bool:
     """Whether it is one whole record, with the type or the size of an alert."""
     data = dump.data
     if record_size(data) != len(data):

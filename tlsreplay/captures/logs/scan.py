@@ -4,7 +4,7 @@ from itertools import groupby
 
 from tlsreplay.captures import recognition, tds
 from tlsreplay.captures.logs import datagrams
-from tlsreplay.captures.logs.connections import LoggedConnection, connections_in
+from tlsreplay.captures.logs.connections import LoggedConnection, connections_in, is_alert
 from tlsreplay.captures.logs.messages import clear_part
 from tlsreplay.captures.logs.records import are_whole_records
 from tlsreplay.captures.logs.remarks import SEALED, at, gap_in
@@ -13,7 +13,7 @@ from tlsreplay.errors import FormatError
 from tlsreplay.formats.keylog import KeyLogEntry
 from tlsreplay.formats.logs.bare import NUMBERED
 from tlsreplay.formats.logs.dumps import Dump, Log
-from tlsreplay.formats.logs.programs import MASTER_SECRET, Holds
+from tlsreplay.formats.logs.programs import ERLANG, MASTER_SECRET, Holds
 from tlsreplay.formats.logs.starts import is_datagram
 
 _UNKNOWN = (
@@ -24,6 +24,7 @@ _UNKNOWN = (
     " `editcap -F pcapng` converts other captures"
 )
 _MADE_UP = "the log has no record headers, so the usual ones are put around its messages"
+_UNLOGGED = "Erlang/OTP 29 logs no application data, so records may be missing before this alert"
 _MIXED = "imported up to here, since from here on the log mixes connections that it does not name"
 
 
@@ -74,6 +75,9 @@ class LogScan(Search):
             last = connection.dumps[-1]
             text = "it stops within a TLS record: the log or the connection was cut short"
             remarks.append(at(last.rows[-1][0] if last.rows else last.line, text))
+        if ERLANG in self.programs and found.framing.is_encrypted:
+            alerts = [dump for dump in connection.dumps if is_alert(dump) and not dump.direction]
+            remarks += (Remark("note", f"line {dump.line}: {_UNLOGGED}") for dump in alerts[:1])
         # A program may print a master secret that it has not yet worked out.
         self._add_secrets(connection, found.random, with_master=found.framing.has_finished)
         self.keep(line, found)

@@ -106,7 +106,7 @@ def command(
         click.echo(captures.remark_line(path, remark), err=True)
     click.echo(captures.import_summary(importer, search, bool(reading.keylogs)))
     levels = {remark.level for remark in remarks}
-    return 1 if "error" in levels or not importer.written else 3 if levels else 0
+    return 1 if "error" in levels or not importer.written else 3 if "unchecked" in levels else 0
 
 
 def _search(

@@ -23,24 +23,32 @@ class Form(NamedTuple):
 _STRING = r"""(?:'(?:[^'\\\n]|\\.)*+(?:'|\\?$)|"(?:[^"\\\n]|\\.)*+(?:"|\\?$))"""
 _GAP = r"[\s>]*+"  # a line may be wrapped, and quoted in a mail
 _UP_TO_A_CUT = r"^((?:[^\\]|\\x..|\\u.{4}|\\[^xuU])*+).*"
+_COMMENT = r"/\*[^\n]{0,100}?\*/"  # Wireshark's C arrays have the text of each row in one
+_ELLIPSIS = b"..."
 _ESCAPE = r"\\(?:u[0-9a-f]{4}|U[0-9a-f]{8})|\\."
 
 
 def _strings(text: str) -> bytes:
-    """Python's repr and Go's %q, which writes whatever happens to be UTF-8 as characters."""
+    """Python's repr and Go's %q, which writes whatever happens to be UTF-8 as characters.
+
+    None of these has octal escapes: Rust's \\0 is one byte, whatever digits follow it.
+    """
     data = b""
     for string in re.findall(_STRING, text, re.MULTILINE):
         content = string[1:].removesuffix(string[0])
         if string[-1] != string[0]:  # it is cut, perhaps within an escape
             content = re.sub(_UP_TO_A_CUT, r"\1", content.removesuffix("..."))
         data += codecs.escape_decode(re.sub(_ESCAPE, _character, content).encode())[0]
-    return data
+    # pytest and reprlib leave out the middle of a long value.
+    return data.partition(_ELLIPSIS)[0] if starts.is_short_of_its_record(data) else data
 
 
 def _character(escape: re.Match[str]) -> str:
     if len(escape[0]) > 2:
         return chr(int(escape[0][2:], 16))
-    if escape[0][1] not in "\\'\"abfnrtvx01234567":
+    if escape[0] == r"\0":
+        return r"\x00"
+    if escape[0][1] not in "\\'\"abfnrtvx":
         raise ValueError(f"{escape[0]} is no escape")
     return escape[0]
 
@@ -53,7 +61,7 @@ def _numbers(base: int) -> Callable[[str], bytes]:
     """Java's bytes are signed."""
 
     def decode(text: str) -> bytes:
-        numbers = (int(word, base) for word in re.findall(r"-?\w+", text))
+        numbers = (int(word, base) for word in re.findall(r"-?\w+", re.sub(_COMMENT, "", text)))
         return bytes(number + 256 if number < 0 else number for number in numbers)
 
     return decode
@@ -61,9 +69,9 @@ def _numbers(base: int) -> Callable[[str], bytes]:
 
 def _list_of(number: str) -> str:
     """With commas or with spaces. What stands at a cut may be half a number, and is left out."""
-    commas = rf"(?:{number},{_GAP}){{8,}}+"
+    commas = rf"(?:{number},{_GAP}(?:{_COMMENT}{_GAP})?+){{8,}}+"
     spaces = rf"(?:{number}(?: *\n{_GAP}| )){{8,}}+"
-    return rf"(?<![\w.-])(?:{commas}|{spaces})(?:{number}(?=\s*[])}}>]| *$))?"
+    return rf"(?<![\w.-])(?:{commas}|{spaces})(?:{number}(?=\s*[])}}>]| *(?:$|/\*)))?"
 
 
 def _hex(text: str) -> bytes:

@@ -24,3 +24,8 @@ def is_wire(data: bytes | bytearray) -> bool:
 def is_one_record(data: bytes | bytearray) -> bool:
     """Whether it is exactly as long as its header says, if that is a TLS record's."""
     return len(data) == 5 + int.from_bytes(data[3:5])
+
+
+def is_short_of_its_record(data: bytes) -> bool:
+    """Whether it may be cut. Only a TLS record's header can show that it is not."""
+    return not (data[1:2] == b"\3" and len(data) >= 5 + int.from_bytes(data[3:5]))
