@@ -12,6 +12,7 @@ import tlsreplay
 from tests.support import call, sampled
 from tests.support.peers import dtls
 from tests.support.peers.common import Process
+from tlsreplay.conformance.controls import PINNED_CERTIFICATE
 
 pytestmark = pytest.mark.skipif(not find_spec("aiortc"), reason="needs aiortc")
 
@@ -73,6 +74,14 @@ def test_check_tells_whether_it_compares_the_fingerprint(side, flags):
         "certificate-dates-expired": "skipped",
         "signature-ecdsa": "pass",
     }
+
+
+@pytest.mark.thorough
+def test_a_server_is_not_said_to_lack_rsa_for_refusing_another_fingerprint():
+    words = "--dtls", "1.2", "--srtp", "SRTP_AES128_CM_SHA1_80", "--only", "*/signature-rsa"
+    server = *AIORTC, "server", "{port}", "{fingerprint}"
+    result = call("check", "server", *words, "--timeout", "5", "--", *server)
+    assert f"1 skipped: {PINNED_CERTIFICATE.cause}" in result.stdout
 
 
 @pytest.mark.thorough

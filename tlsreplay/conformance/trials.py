@@ -75,6 +75,10 @@ class Trials:
         if "then" in scenario.setup.options and plain.succeeded and control.succeeded is False:
             # That comes after the client's request, so only the client can tell that it failed.
             control = control._replace(error=control.failure or "the client reported an error")
+        # A server has the one fingerprint that it was started with, and a client that of each run.
+        has_other_key = scenario.side == CLIENT and "cert_type" in scenario.setup.options
+        if control.failure and has_other_key and self.peer.is_pinning:
+            return skipped(scenario, controls.PINNED_CERTIFICATE, control)
         if outcome := controls.ruled_out(scenario, control):
             return outcome
         if Mark.IF_FULL_REFUSED in scenario.marks:
