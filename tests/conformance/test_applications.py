@@ -71,6 +71,20 @@ def test_curl_with_starttls(protocol, flags, name, withheld):
 
 
 @thorough
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
+@pytest.mark.parametrize(("flag", "name"), [("--silent", "pass"), ("--insecure", "accepted")])
+def test_a_client_with_a_prelude_and_another_name(flag, name):
+    options = [
+        "--sni=broker.test",
+        r"--prelude=client:CONNECT broker.test:443 HTTP/1.1\r\n\r\n",
+        r"--prelude=server:HTTP/1.1 200 OK\r\n\r\n",
+    ]
+    command = "curl", flag, "--cacert", "{ca}", "--noproxy", "", "--proxy", "127.0.0.1:{port}"
+    found = results("client", options, [NAME, FINISHED], *command, "https://broker.test/")
+    assert found == [name, "pass"]
+
+
+@thorough
 def test_a_client_that_says_garbage_before_tls_passes_nothing():
     command = *PROGRAM, "smtp", "{port}", "{ca}", "garbage"
     run, rows = check("client", ["--starttls=smtp"], [FINISHED], *command)
@@ -167,17 +181,21 @@ def sample(side):
 def library_results(side):
     client, server = ("plain", "{port}", "{ca}"), (*PICKY, "any-request")
     rows = check(side, [], sample(side), *PROGRAM, *(client if side == "client" else server))[1]
-    assert sum(row["result"] == "pass" for row in rows.values()) > len(rows) / 3
-    return {name: row["result"] for name, row in rows.items()}
+    return refusals_alike(rows)
+
+
+def refusals_alike(rows):
+    """OpenSSL's alert for a bad record depends on the size of the application's data."""
+    found = {name: row["result"].replace("wrong-alert", "pass") for name, row in rows.items()}
+    assert list(found.values()).count("pass") > len(found) / 3
+    return found
 
 
 def differences(side, rows):
     usual = library_results(side)
-    found = {name: row["result"] for name, row in rows.items()}
-    assert sum(result == "pass" for result in found.values()) > len(found) / 3
     return {
         name: result
-        for name, result in found.items()
+        for name, result in refusals_alike(rows).items()
         # An application that offers ALPN has more tested, and a device shows no exit status.
         if result != usual.get(name) and "skipped" not in (result, usual.get(name))
     }

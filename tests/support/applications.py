@@ -51,13 +51,13 @@ def h2(port, ca, habit="careful"):
     with connected(port, context) as tls:
         assert tls.selected_alpn_protocol() == "h2"
         tls.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0")
-        assert tls.recv(100)[3] == 4
+        assert tls.makefile("rb").read(9)[3:4] == b"\4"
 
 
 def mqtt(port, ca):
     with connected(port, trusting(ca)) as tls:
         tls.sendall(b"\x10\x0c\0\4MQTT\4\2\0\x3c\0\0")
-        assert tls.recv(100) == b"\x20\2\0\0"
+        assert tls.makefile("rb").read(4) == b"\x20\2\0\0"
 
 
 def connected(port, context):
@@ -72,7 +72,8 @@ def picky_server(port, cert, key, habit="careful"):
     with socket.create_server(("127.0.0.1", port)) as listener:
         while True:
             with suppress(OSError), context.wrap_socket(listener.accept()[0], True) as tls:
-                request = tls.recv(100)
+                with tls.makefile("rb") as stream:
+                    request = stream.readline()
                 if request == b"\0PING\\\r\n" or (request and habit == "any-request"):
                     tls.sendall(b"+PONG\r\n")
 
