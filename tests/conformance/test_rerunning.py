@@ -3,6 +3,7 @@
 import json
 import shlex
 import subprocess
+from base64 import b64decode
 from contextlib import suppress
 
 import pytest
@@ -11,7 +12,9 @@ from tests.support import COMMAND, call, program
 from tests.support.checked_peers import ssl_client
 from tests.support.programs import finished, port_after, read_until, started
 from tlsreplay.conformance.clients import FunctionClient, Target
+from tlsreplay.conformance.judge import Outcome
 from tlsreplay.conformance.report import CheckReport
+from tlsreplay.conformance.rerun import both_halves
 from tlsreplay.conformance.runner import Runner, battery
 from tlsreplay.live.external import free_port
 
@@ -77,3 +80,13 @@ def test_both_halves_run_as_printed_with_their_certificates(side, tmp_path):
             subprocess.run(halves[1], cwd=tmp_path, input=b"hi\n", capture_output=True, timeout=60)
             code, said = finished(double)[:2]
     assert code == 1 and "accepted" in said, said
+
+
+def test_the_halves_of_a_peer_with_ech(tmp_path):
+    [ours] = battery("server", ["tls13/client-hello/ech-padding"])
+    [theirs] = battery("client", ["tls13/server-hello/ech-confirmation"])
+    files, server, _ = both_halves(Outcome(ours, "accepted", ""), {}, ["peer", "{ech_key}"], "")
+    assert call(*shlex.split(files)[1:], cwd=tmp_path).returncode == 0
+    assert "ECHCONFIG" in (tmp_path / server.split()[1]).read_text()
+    double, client = both_halves(Outcome(theirs, "accepted", ""), {}, ["peer", "{ech_config}"], "")
+    assert "--seed" in double and b64decode(client.split()[1])[2:4] == b"\xfe\x0d"

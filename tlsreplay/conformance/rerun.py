@@ -9,6 +9,7 @@ from tlsreplay.conformance.application import as_words, combined
 from tlsreplay.conformance.judge import DECLINED, Outcome
 from tlsreplay.conformance.peer import files_for
 from tlsreplay.double.demands import demand_of
+from tlsreplay.double.factory import make_factory
 from tlsreplay.double.reaction import read
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.store import write_atomically
@@ -26,6 +27,7 @@ class _Files:
         self.ca = lambda: f"{folder}ca.pem"
         self.certificate = lambda: f"{folder}cert.pem"
         self.key = lambda: f"{folder}key.pem"
+        self.ech_key = lambda: f"{folder}ech.pem"
 
 
 def write_files(side: Side, folder: str, seed: str | None) -> None:
@@ -33,14 +35,15 @@ def write_files(side: Side, folder: str, seed: str | None) -> None:
     if seed is None:
         raise UsageError("--files-out needs --seed: without one, each run has another CA")
     with files_for(side, seed) as files:
-        made = map(Path, (files.ca(), files.certificate(), files.key()))
+        made = [Path(files.ca()), Path(files.certificate()), Path(files.key())]
+        made += [Path(files.ech_key())] if side == SERVER else []
         contents = {Path(folder, path.name): path.read_bytes() for path in made}
     for path, content in contents.items():
         if path.exists() and path.read_bytes() != content:
             raise UsageError(f"{path}: not replaced, since it holds something else")
     Path(folder).mkdir(parents=True, exist_ok=True)
     for path, content in contents.items():
-        write_atomically(str(path), [content], private=path.name == "key.pem")
+        write_atomically(str(path), [content], private=path.name in ("key.pem", "ech.pem"))
 
 
 def double_command(outcome: Outcome, options: dict[str, Any], address: str) -> str:
@@ -61,17 +64,19 @@ def both_halves(
     if not command:
         return [double_command(outcome, options, address)]
     options, serves = combined(scenario.setup.options, options), scenario.side == SERVER
-    uses_files = holds(command, "cert") or holds(command, "key") or holds(command, "ca")
     # `serve` writes the CA itself, but any other file has to be there before the double starts.
-    needs_step = uses_files and (not serves or holds(command, "cert") or holds(command, "key"))
+    needs_step = any(holds(command, name) for name in ("cert", "key", "ech_key"))
+    needs_step |= holds(command, "ca") and not serves
     steps, folder = [], f"{peer_of(scenario.side)}-files"
-    if needs_step or holds(command, "fingerprint"):
+    if needs_step or holds(command, "fingerprint") or holds(command, "ech_config"):
         options = {"seed": SEED} | options
     if needs_step:
         words = "check", peer_of(scenario.side), "--seed", options["seed"], "--files-out", folder
         steps.append(shlex.join(["tlsreplay", *words]))
     files: Any = _Files(f"{folder}/" if needs_step else "")
     values = Placeholders(_PORT, files, session="session", connections=scenario.connections)
+    if holds(command, "ech_config"):
+        values = values._replace(double=make_factory(scenario.side, None, **options))
     theirs = shlex.join(values.fill([w.replace("{fingerprint}", "FINGERPRINT") for w in command]))
     if not serves:
         return [*steps, theirs, _double(outcome, options, f"127.0.0.1:{_PORT}")]
