@@ -41,7 +41,9 @@ func main() {
 		ClientSessionCache: tls.NewLRUClientSessionCache(1),
 	}
 	for _, suite := range append(tls.CipherSuites(), tls.InsecureCipherSuites()...) {
-		config.CipherSuites = append(config.CipherSuites, suite.ID)
+		if !strings.Contains(suite.Name, "RC4") {
+			config.CipherSuites = append(config.CipherSuites, suite.ID)
+		}
 	}
 	if os.Args[1] == "client" {
 		if len(os.Args) > 7 && os.Args[7] != "" {

@@ -194,13 +194,19 @@ def test_a_crash_on_a_short_hello_verify_request(how):
         assert outcome(peer, name).verdict == "crashed"
 
 
-def test_a_flood_of_change_cipher_specs(server_files):
+@pytest.mark.parametrize(
+    "name",
+    sampled(
+        ["tls13/finished/change-cipher-spec-flood", "tls12/client-key-exchange/warning-flood"], 2
+    ),
+)
+def test_a_flood(name, server_files):
     """No RFC sets a limit, so a server without one fails only a strict run."""
-    name, key = "tls13/finished/change-cipher-spec-flood", server_files.certificate_and_key()
-    found = []
-    for echo in checked_peers.ssl_echo(key), checked_peers.tlslite_echo(key):
-        with checked_peers.serving(echo) as address:
-            found.append(outcome(RunningServer(address, 30, {}), name))
+    with checked_peers.serving(
+        checked_peers.ssl_echo(server_files.certificate_and_key())
+    ) as address:
+        sound = outcome(RunningServer(address, 30, {}), name)
+    found = sound, outcome(OwnSide("server", data="echo"), name)
     assert [(each.verdict, each.fails(strict=True)) for each in found] == [
         ("pass", False),
         ("tolerated", True),
@@ -262,3 +268,43 @@ def test_a_session_that_is_resumed_where_its_ca_is_not_trusted(name, verdict, se
 def test_a_server_with_one_policy_may_resume_under_any_name():
     name = "tls13/client-hello/certificate-trusted-resumed-under-other-name"
     assert outcome(OwnSide("server", client_auth=True, data="echo"), name).verdict == "skipped"
+
+
+def openssl_server(files, name, ciphers="DEFAULT", options=0):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(files.certificate_and_key())
+    context.set_ciphers(ciphers)
+    context.options |= options
+
+    def handle(sock):
+        with context.wrap_socket(sock, server_side=True) as tls:
+            while data := tls.recv(100):
+                tls.sendall(data)
+
+    with checked_peers.serving(handle) as address:
+        return outcome(RunningServer(address, 30, {}), name).verdict
+
+
+@pytest.mark.parametrize(
+    ("rule", "ciphers", "verdict"),
+    [("suite-strength-null", "eNULL", "accepted"), ("suite-authenticated", "aNULL", "tolerated")],
+)
+def test_a_suite_that_protects_nothing(rule, ciphers, verdict, server_files):
+    name = f"tls12/client-hello/{rule}"
+    assert openssl_server(server_files, name) == "pass"
+    assert openssl_server(server_files, name, f"ALL:{ciphers}:@SECLEVEL=0") == verdict
+
+
+@pytest.mark.parametrize("rule", ["suite-strength-rc4", "legacy-version-ssl3-alone"])
+def test_what_no_version_may_negotiate(rule, server_files):
+    name = f"tls12/client-hello/{rule}"
+    assert openssl_server(server_files, name) == "pass"
+    assert outcome(OwnSide("server", data="echo"), name).verdict == "accepted"
+
+
+def test_a_renegotiation_that_is_not_bound(server_files):
+    name, from_clients, unsafe = "tls12/client-hello/renegotiation-bound", 0x100, 0x40000
+    assert openssl_server(server_files, name, options=from_clients) == "pass"
+    assert openssl_server(server_files, name, options=from_clients | unsafe) == "tolerated"
+    unpatched = OwnSide("server", data="echo", faults="omit-extension:renegotiation_info")
+    assert outcome(unpatched, f"{name}-never").verdict == "accepted"

@@ -41,7 +41,8 @@ def name_asked_for(scenario):
 
 
 def scenarios_for(side):
-    chosen = sampled(battery(side), 65)
+    """A double renegotiates with an old peer too, so that recordings of those can be played."""
+    chosen = sampled(battery(side, skip=["renegotiation-bound"]), 65)
     return pytest.mark.parametrize("scenario", chosen, ids=lambda each: each.name)
 
 

@@ -83,7 +83,7 @@ def test_both_halves_run_as_printed_with_their_certificates(side, tmp_path):
 
 
 def test_the_halves_of_a_peer_with_ech(tmp_path):
-    [ours] = battery("server", ["tls13/client-hello/ech-padding"])
+    [ours] = battery("server", ["tls13/client-hello/ech-binding"])
     [theirs] = battery("client", ["tls13/server-hello/ech-confirmation"])
     files, server, _ = both_halves(Outcome(ours, "accepted", ""), {}, ["peer", "{ech_key}"], "")
     assert call(*shlex.split(files)[1:], cwd=tmp_path).returncode == 0

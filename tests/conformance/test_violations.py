@@ -14,11 +14,13 @@ from tests.support.checked_peers import serving, ssl_client, ssl_echo
 from tests.support.switches import OwnSide, around
 from tlsreplay.conformance.baseline import Baseline
 from tlsreplay.conformance.clients import FunctionClient
+from tlsreplay.conformance.peer import Plan
 from tlsreplay.conformance.report import CheckReport
 from tlsreplay.conformance.runner import Runner, battery
 from tlsreplay.conformance.servers import CommandServer, RunningServer
 from tlsreplay.crypto import rawrsa, signatures
 from tlsreplay.double.negotiate.values import NewValues
+from tlsreplay.double.scenarios import Setup
 from tlsreplay.endpoint.endpoint import Endpoint
 from tlsreplay.endpoint.plugs import FatalAlert
 from tlsreplay.transport.protection import Block
@@ -91,7 +93,7 @@ def test_values_that_are_not_fresh(side, label, value, name):
         assert name in violated(own(side), *SOME)
 
 
-def test_a_key_share_that_is_used_again():
+def with_fixed_shares():
     shares = {}
 
     def share(original, values, name, group, offer=None):
@@ -100,8 +102,22 @@ def test_a_key_share_that_is_used_again():
         with mock.patch.object(values, "seed", "fixed"):
             return shares.setdefault(name, original(values, name, group, offer))
 
-    with around(NewValues, "share", share):
+    return around(NewValues, "share", share)
+
+
+def test_a_key_share_that_is_used_again():
+    with with_fixed_shares():
         assert violated(own("server"), *SOME) == {"tls13/server-hello/sent-key-share-fresh"}
+
+
+def test_a_dhe_value_that_is_used_again_is_only_advised_against():
+    def tolerated():
+        outcomes = Runner(own("server")).run(battery("server", ["tls12/*/public-value-dh-one"]))
+        return {each.scenario.name for each in outcomes if each.verdict == "tolerated"}
+
+    assert tolerated() == set()
+    with with_fixed_shares():
+        assert tolerated() == {"tls12/server-key-exchange/sent-dh-value-fresh"}
 
 
 def test_an_ecdsa_nonce_that_is_used_again():
@@ -184,3 +200,15 @@ def test_other_processes_give_the_same_results(server_files):
             assert bool(multiprocessing.active_children()) == (jobs > 1)
         results.append([(each.scenario.name, each.verdict) for each in outcomes])
     assert results[0] == results[1] and not multiprocessing.active_children()
+
+
+def test_a_flaw_in_the_first_connection_excuses_the_second():
+    name = "tls13/new-session-ticket/survives-longest-ticket-offered-again"
+    peer = own("client", "insert:ClientHello:user_canceled@2")
+    peer.given["resume"] = True
+    factory = peer.factory(Plan(Setup({}), 2, battery("client", [name])[0].faults))
+    peer.attempt(factory, 2)
+    assert not factory.seen.breaches
+    factory = peer.factory(Plan(Setup({}), 2))
+    peer.attempt(factory, 2)
+    assert [breach.rule_id for breach in factory.seen.breaches] == ["hello-first"]

@@ -29,7 +29,7 @@ def test_it_is_sent_and_breaks_its_rule(scenario, ca):  # noqa: F811
     if scenario.rule and is_judged and "trusted-raw" not in scenario.name:  # which has no issuer
         found = {finding.rule for finding in report.findings}
         assert found & {scenario.rule_id, INSTEAD.get(scenario.rule_id, "")}
-    if scenario.must_refuse and Mark.MAY_DECLINE not in scenario.marks:
+    if scenario.must_refuse and scenario.rule_id != "renegotiation-bound":  # a double allows that
         assert result.reaction == "refused"
 
 

@@ -38,8 +38,10 @@ def impact_of(outcome: Outcome, requires_certificate: bool) -> Impact:
     scenario, rule = outcome.scenario, outcome.scenario.rule
     if outcome.verdict in _BY_RESULT or rule is None:
         return _BY_RESULT.get(outcome.verdict, OVERLOOKED)
+    if "/sent-" in scenario.name:
+        return rule.impact("violated")
     if outcome.verdict == "violated":
-        return rule.impact("violated") if "/sent-" in scenario.name else _ORACLE
+        return _ORACLE
     if Mark.HARMLESS in scenario.marks:
         return OVERLOOKED
     if Mark.MUST_IF_REQUIRED in scenario.marks:

@@ -8,7 +8,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 
-from tlsreplay.conformance.judge import Outcome
+from tlsreplay.conformance.judge import Outcome, Verdict
 from tlsreplay.conformance.peer import Attempt, Plan
 from tlsreplay.conformance.witness import Breach, Value
 from tlsreplay.double.scenarios import Scenario, Setup
@@ -19,6 +19,7 @@ _PREFIX = "sent-"
 _PART_BYTES = 8  # so many bytes are not the same by chance
 # Among thousands of tickets, two may share their 32 bits by chance. One value does not come thrice.
 _TIMES_FOR_A_SHORT_VALUE = 3
+_ONLY_ADVICE = ("dh-value-fresh",)  # the RFC has a SHOULD
 _HAS_NO_STRUCTURE = ("random-fresh", "cbc-iv-unique")
 
 
@@ -56,7 +57,8 @@ class Violations:
                 if name not in self._ranks or rank < self._ranks[name]:
                     self._ranks[name] = rank
                     scenario = self._scenario(name, breach, plan)
-                    self._found[name] = Outcome(scenario, "violated", f"its {breach.text}", attempt)
+                    verdict: Verdict = "tolerated" if breach.rule_id in _ONLY_ADVICE else "violated"
+                    self._found[name] = Outcome(scenario, verdict, f"its {breach.text}", attempt)
 
     def _stale(self, value: Value) -> Iterator[Breach]:
         if value.data in self._issued:

@@ -58,9 +58,14 @@ class WatchedFactory(DoubleFactory):
 
     @property
     def seen(self) -> Seen:
-        """In all of its connections."""
+        """In all of its connections. A flaw may also be the cause of a breach in the next one."""
+        breaches: list[Breach] = []
+        for each in self._witnesses:
+            breaches += each.breaches
+            if each.has_sent_flaw:
+                break
         return Seen(
-            [breach for each in self._witnesses for breach in each.breaches],
+            breaches,
             [value for each in self._witnesses for value in each.values],
             [issued for each in self._witnesses for issued in each.issued],
         )
@@ -77,7 +82,7 @@ class _Witness:
         endpoint.on_sent.append(self._sent)
 
     @property
-    def _has_sent_flaw(self) -> bool:
+    def has_sent_flaw(self) -> bool:
         faults = self._endpoint.faults
         if self._has_legal_faults or not isinstance(faults, Faults):
             return False
@@ -88,7 +93,7 @@ class _Witness:
             self.issued.append(message.session_id)
 
     def _received(self, event: Event) -> None:
-        if self._has_sent_flaw or self._endpoint.failure or event.is_incidental:
+        if self.has_sent_flaw or self._endpoint.failure or event.is_incidental:
             return
         for problem in event.problems:
             if problem.rule and self._is_its_own(problem):
@@ -110,6 +115,8 @@ class _Witness:
         for fragment in event.fragments:
             if fragment.record.plain.nonce and fragment.record.plain.padding:
                 yield "cbc-iv-unique", "IV", fragment.record.plain.nonce
+        if isinstance(event.message, m.ServerKeyExchange) and event.message.dh:
+            yield "dh-value-fresh", "public value", event.message.dh.public
         match event.message:
             case m.HelloRetryRequest():
                 pass

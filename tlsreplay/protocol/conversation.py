@@ -273,6 +273,7 @@ class Conversation:
             self.ended.setdefault(sender, alert)
         else:
             self.handshake.traffic.warnings[sender] = alert
+            self.handshake.traffic.warning_counts[sender] += 1
             if alert.reason != "user_canceled" and not (self.handshake.version or self.earlier):
                 self._undecided.setdefault(m.Alert, alert)
         declinable = self.earlier and not self.handshake.version

@@ -63,6 +63,7 @@ class Traffic:
         self.warnings: dict[Side, m.Alert] = {}  # the latest, other than close_notify
         self.after_warning: dict[tuple[Side, str], m.Message] = {}  # by the alert's description
         self.change_cipher_specs: Counter[Side] = Counter()
+        self.warning_counts: Counter[Side] = Counter()
         self.early_bytes = 0
         self.early_records = 0  # opened or not
         self.ticket_values: set[bytes | int | None] = set()

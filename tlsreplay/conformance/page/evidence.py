@@ -50,7 +50,7 @@ def analysis_of(outcome: Outcome, seed: str | None) -> Analysis | None:
 def evidence_of(outcome: Outcome, analysis: Analysis) -> Evidence | None:
     """What our own rules find, or else the message that the first fault names."""
     scenario = outcome.scenario
-    is_theirs = outcome.verdict == "violated" and "/sent-" in scenario.name
+    is_theirs = "/sent-" in scenario.name
     sender = peer_of(scenario.side) if is_theirs else scenario.side
     entries = with_inner_hellos(analysis.report.messages)
     placed, _ = place_findings(analysis.report)

@@ -5,6 +5,7 @@ from tlsreplay.crypto.hashing import size_of
 from tlsreplay.crypto.suites import suite_of
 from tlsreplay.double.negotiate import ech
 from tlsreplay.double.negotiate.negotiator import Negotiator
+from tlsreplay.endpoint.plugs import FatalAlert
 from tlsreplay.endpoint.script import Step
 from tlsreplay.sides import SERVER
 from tlsreplay.wire import compression
@@ -12,6 +13,15 @@ from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.extensions import KeyShareEntry, OfferedPsks, PskIdentity
 from tlsreplay.wire.registry import EMPTY_RENEGOTIATION_INFO_SCSV, GROUPS, TLS13, is_grease
+
+
+def _fits(hello: m.ClientHello) -> bool:
+    """A ticket or a cookie may by itself be as long as all extensions together."""
+    try:
+        hello.encode()
+    except OverflowError:
+        return False
+    return True
 
 
 class ClientNegotiator(Negotiator):
@@ -51,6 +61,10 @@ class ClientNegotiator(Negotiator):
                     ext.RENEGOTIATION_INFO(b"")
                 )
         self._first = self._with_psk(self._with_tls12_session(hello))
+        if self.session and not _fits(self._first):
+            self.note("left out the session: its ticket is too long for a ClientHello")
+            self.session = None
+            self._first = self._with_psk(self._with_tls12_session(hello))
         return self._first
 
     def with_ech(self, step: Step) -> Step:
@@ -116,6 +130,8 @@ class ClientNegotiator(Negotiator):
             )
         if cookie := retry.get(ext.COOKIE):
             hello = hello.with_extension(ext.COOKIE(cookie))
+            if not _fits(hello):
+                raise FatalAlert("illegal_parameter", "the cookie is too long for a ClientHello")
         psks, suite = hello.get(ext.OFFERED_PSKS), self.h.suite
         if psks and suite and len(psks.binders[0]) != size_of(suite.hash):
             return hello.without("pre_shared_key")

@@ -35,6 +35,8 @@ def alert(h: Handshake, sender: Side, message: m.Alert) -> Problems:
         yield broken("alert-severity", "level", f"{reason} is always fatal")
     elif reason != "close_notify":
         yield note(f"warning {reason}")
+    if h.traffic.warning_counts[sender] == _FLOOD:
+        yield broken("warning-flood", None, f"follows {_FLOOD} warnings")
     if reason in _RESERVED and h.version >= TLS12:
         yield broken("alert-reserved", "description", f"{reason} may no longer be sent")
 
