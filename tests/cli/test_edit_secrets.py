@@ -107,3 +107,47 @@ def test_a_changed_rsa_ciphertext_moves_the_master_secret(tmp_path):
         shutil.copy(TRANSCRIPTS / f"tls11-rsa-aes-cbc.txt{ending}", tmp_path / f"in.txt{ending}")
     done = edit(tmp_path, "flip:ClientKeyExchange.encrypted_pre_master_secret")
     assert done.returncode == 3, done.output
+
+
+MANIFEST = """
+version = 1
+seed = "one"
+ca_out = "ca.pem"
+case = [{ file = "sub/full.txt" }, { file = "sub/resumed.txt", resume = "sub/full.txt" }]
+"""
+
+
+@pytest.fixture(scope="module")
+def goldens(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("goldens")
+    (folder / "manifest.toml").write_text(MANIFEST)
+    assert call("regen", folder).returncode == 0
+    return folder
+
+
+def edited(goldens, name, change, folder):
+    done = call("edit", goldens / "sub" / name, "-o", folder / "out.txt", change)
+    assert done.returncode == 0 and "replaced" not in done.stderr, done.output
+    return tlsreplay.verify(tlsreplay.load(folder / "out.txt"), trust=goldens / "ca.pem")
+
+
+def test_a_manifests_seed_keeps_the_certificate_trusted(goldens, tmp_path):
+    assert edited(goldens, "full.txt", NEW_RANDOM, tmp_path).status == "verified"
+
+
+def test_another_key_is_certified_by_the_same_ca(goldens, tmp_path):
+    report = edited(goldens, "full.txt", "other-key:secp384r1", tmp_path)
+    rules = {finding.rule for finding in report.findings}
+    assert report.status == "failed" and not any(r and r.startswith("certificate") for r in rules)
+
+
+def test_the_psk_comes_from_the_file_that_issued_the_ticket(goldens, tmp_path):
+    edited(goldens, "resumed.txt", "flip:ClientHello.random", tmp_path)
+    keylog = tmp_path / "out.txt.keylog"
+    keylog.write_text(next(line for line in keylog.read_text().splitlines() if "SHARED" in line))
+    assert call("verify", goldens / "sub" / "full.txt", tmp_path / "out.txt").returncode == 0
+
+
+def test_an_inserted_message_has_the_body_that_a_double_gives_it(goldens, tmp_path):
+    report = edited(goldens, "full.txt", "insert:Finished:ApplicationData", tmp_path)
+    assert any(getattr(entry.message, "data", None) == b"inserted\n" for entry in report.messages)

@@ -27,6 +27,8 @@ CHANGES = {
         ("1.2", "remove-extension:ServerHello:extended_master_secret", "verified", "completed"),
         ("1.2", "corrupt:ServerKeyExchange", "failed", "aborted"),
         ("1.2", "corrupt:Finished", "failed", "aborted"),
+        ("1.2", "insert:Certificate:ApplicationData", "failed", "aborted"),
+        ("1.2", "other-key:rsa", "failed", "aborted"),
         ("1.3", "flip:ServerHello.random", "verified", "completed"),
         ("1.3", "set:ServerHello.cipher_suite=TLS_AES_256_GCM_SHA384", "verified", "completed"),
         ("1.3", "add-extension:EncryptedExtensions:0xfa00=01", "verified", "aborted"),

@@ -60,10 +60,13 @@ class Batch:
             results.update(zip(again, new, strict=True))
         return [results[path].report for path in paths]
 
-    def analyse_among_siblings(self, path: str) -> Analysis:
-        """One transcript; if it resumes an unknown session, its folder is searched for that."""
+    def analyse_among_siblings(self, path: str, needs_psk: bool = False) -> Analysis:
+        """One transcript; if it resumes an unknown session, its folder is searched for that.
+
+        With `needs_psk`, that is so even if its key log opens every record.
+        """
         analysis = self.analyse(path)
-        if analysis.report.status != "partial" or not _is_file(path):
+        if not (needs_psk or analysis.report.status == "partial") or not _is_file(path):
             return analysis
         h = analysis.conversation.handshake
         is_full = h.version and not (h.is_tls13 or h.resumed or h.previous)

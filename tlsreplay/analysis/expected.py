@@ -12,6 +12,7 @@ class Expected(NamedTuple):
     status: str
     outcome: str
     source: str  # the file that says so
+    seed: str  # that it was recorded with
     policy: Policy = DEFAULT
 
 

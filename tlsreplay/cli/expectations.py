@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from tlsreplay.analysis.expected import Expected
@@ -29,21 +30,33 @@ def expectations(named: Sequence[str], found: Sequence[str]) -> dict[str, Expect
     return expected
 
 
+def stated_seed(path: str) -> str | None:
+    """The seed of a transcript, by the nearest manifest or index that lists it."""
+    file = Path(path).absolute()
+    for folder in file.parents:
+        with suppress(UsageError):  # it is `verify` and `regen` that report a damaged one
+            for name, expected in _stated_in(folder):
+                if folder / name == file:
+                    return expected.seed
+    return None
+
+
 def _stated_in(folder: Path) -> Iterator[tuple[str, Expected]]:
     if _is_ours(path := folder / MANIFEST_NAME):
         from tlsreplay.regen.manifest import read_manifest  # slow to import
 
         for case in read_manifest(str(path)).cases:
-            yield case.file, Expected(case.status, case.outcome, str(path), case.policy)
+            yield case.file, Expected(case.status, case.outcome, str(path), case.seed, case.policy)
     if _is_ours(path := folder / INDEX_NAME):
         try:
             rows = read_index(str(folder))
         except FormatError as error:
             raise UsageError(str(error)) from None
         for row in rows:
-            yield row["file"], Expected(row["status"], row["outcome"], str(path))
+            source = str(path), row["seed"]
+            yield row["file"], Expected(row["status"], row["outcome"], *source)
             if row.get("first"):
-                yield row["first"], Expected(row["first_status"], row["first_outcome"], str(path))
+                yield row["first"], Expected(row["first_status"], row["first_outcome"], *source)
 
 
 def _is_ours(path: Path) -> bool:

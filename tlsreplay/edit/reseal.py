@@ -24,6 +24,7 @@ from tlsreplay.double.faults.active import Faults
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import certificate_faults_of
 from tlsreplay.double.negotiate.credentials import minted
+from tlsreplay.double.negotiate.negotiator import example
 from tlsreplay.double.profile import Profile
 from tlsreplay.edit.derived import has_stale_secret
 from tlsreplay.edit.secrets import SEED, KeptValues, RecordedSecrets
@@ -60,7 +61,7 @@ class _Means(NamedTuple):
     """What new signatures and certificates are made with."""
 
     keys: Sequence[Any] = ()
-    seed: str = SEED  # of the CA for a `cert:` change
+    seed: str = SEED  # of the CA for a new certificate
     rekeyed: frozenset[Side] = frozenset()  # whose certificates get a key that we have
 
 
@@ -102,6 +103,11 @@ def _unfaithful(recording: Analysis) -> Iterator[str]:
             yield f"more than the change differs: the {side}'s bytes cannot all be reproduced"
 
 
+class _Plan(AsRecorded):
+    def example(self, kind: type[m.Message]) -> m.Message | None:
+        return example(kind, self.side, self.conversation.handshake, Profile(seed=SEED))
+
+
 class _Resealing:
     """One attempt."""
 
@@ -125,17 +131,8 @@ class _Resealing:
         for entry in RecordedSteps(recording).entries if kind else ():
             if entry.is_undecrypted:
                 self._copy_of(entry)  # which raises, unless all such are to be copied
-        entries = self.script.entries
-        self.script.steps = list(map(self._step, self.script.steps, entries))
-        wrong = {
-            entry.message.signature or b""
-            for entry in entries
-            if isinstance(entry.message, m.ServerKeyExchange | m.CertificateVerify)
-            and any(problem.kind == "forged" for problem in entry.event.problems)
-        }
-        rules = {p.rule.id for entry in entries for p in entry.event.problems if p.rule}
-        reuses = not rules.isdisjoint(("nonce-unique", "cbc-iv-unique"))
-        self._values = {side: KeptValues(side, self._keys, wrong, reuses) for side in SIDES}
+        self.script.steps = list(map(self._step, self.script.steps, self.script.entries))
+        self._values = {side: KeptValues(side, self._keys, recording, means.seed) for side in SIDES}
         kept, known = RecordedSecrets(recording), recording.conversation.keys.keyring
         self.conversation = Conversation(
             Keyring(kept, *self._values.values(), known), self._transport
@@ -193,7 +190,7 @@ class _Resealing:
         return message.replace(certificate_list=(leaf, *rest))
 
     def run(self) -> Transcript:
-        plans = {side: AsRecorded(side, self.script, self.conversation) for side in SIDES}
+        plans = {side: _Plan(side, self.script, self.conversation) for side in SIDES}
         endpoints = {side: self._endpoint(side, plans[side]) for side in SIDES}
         chunks = list(self.script.prelude)
         for side, _ in groupby(step.sender for step in self.script.steps):

@@ -14,6 +14,7 @@ from tlsreplay.protocol.keys.schedule import Signed
 from tlsreplay.protocol.rules import proofs
 from tlsreplay.sides import Side
 from tlsreplay.transport.protection import Plaintext, Protection
+from tlsreplay.wire import messages as m
 
 SEED = "tlsreplay edit"  # whatever has to be new is the same in every run
 
@@ -41,12 +42,19 @@ class RecordedSecrets(Source):
 class KeptValues(NewValues):
     """The recorded nonces and padding, and each recorded signature for as long as it verifies."""
 
-    def __init__(
-        self, side: Side, keys: list[Any], wrong_signatures: set[bytes], reuses_nonces: bool
-    ) -> None:
+    def __init__(self, side: Side, keys: list[Any], recording: Analysis, ca_seed: str) -> None:
         super().__init__(side, SEED)
-        self._keys, self._wrong_signatures = keys, wrong_signatures
-        self._reuses_nonces = reuses_nonces  # the recording does, and that stays as it is
+        self._keys, self.ca_seed = keys, ca_seed
+        self._recorded_key = recording.conversation.first.readable_key(side)
+        self._wrong_signatures = {
+            entry.message.signature or b""
+            for entry in recording.report.messages
+            if isinstance(entry.message, m.ServerKeyExchange | m.CertificateVerify)
+            and any(problem.kind == "forged" for problem in entry.event.problems)
+        }
+        broken = {p.rule.id for e in recording.report.entries for p in e.event.problems if p.rule}
+        # If the recording reuses a nonce, that stays as it is.
+        self._reuses_nonces = not broken.isdisjoint(("nonce-unique", "cbc-iv-unique"))
         self._first_users: dict[tuple[Protection, bytes], int] = {}  # by sequence number
         self.lacks_key = False
 
@@ -70,8 +78,9 @@ class KeptValues(NewValues):
         is_wrong = any(problem.rule for problem in problems)
         if not is_wrong or message.signature in self._wrong_signatures:
             return message
-        public = h.public_key(self.side)
-        if key := next((key for key in self._keys if key.public_key() == public.key), None):
-            return self.signed_by(public, key, message)
+        # If a change has put another key into the certificate, a double signs with its usual one.
+        for public in filter(None, [h.public_key(self.side), self._recorded_key]):
+            if key := next((key for key in self._keys if key.public_key() == public.key), None):
+                return self.signed_by(public, key, message)
         self.lacks_key = True
         return message

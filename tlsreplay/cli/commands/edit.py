@@ -6,6 +6,7 @@ from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.diff.compare import compare
 from tlsreplay.analysis.verify import analyse
 from tlsreplay.cli import playing
+from tlsreplay.cli.expectations import stated_seed
 from tlsreplay.cli.options import Reading, reading_options, warn
 from tlsreplay.edit.changes import changes_by_side
 from tlsreplay.edit.reseal import edit, seeded_keys
@@ -42,10 +43,11 @@ def command(
 
     playing.check_file(out)
     playing.check_apart([*reading.keys, *reading.keylogs], output=out)
-    # In a manifest, a case's seed may be the name of its file.
+    seed = stated_seed(source) if seed is None else seed
+    # A case's seed is by default the name of its file, which may have been copied elsewhere.
     guess = os.path.basename(source) if seed is None else seed
     batch = Batch(Keyring(reading.keyring(), SeededSecrets(guess)))
-    recording = batch.analyse_among_siblings(source)
+    recording = batch.analyse_among_siblings(source, needs_psk=True)
     if recording.report.status == "unreadable":
         raise UsageError(f"{source}: {recording.report.findings[0].message}")
     recording.require_transport(["tls", "dtls"], "edit")

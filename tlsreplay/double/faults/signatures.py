@@ -153,7 +153,7 @@ class OtherKey(Edit):
 
     def edit(self, out: Outgoing, message: m.Message) -> m.Message:
         match message, out.values:
-            case m.Certificate(certificate_list=[leaf, *rest]), NewValues(seed=seed):
+            case m.Certificate(certificate_list=[leaf, *rest]), NewValues(ca_seed=seed):
                 request = Request(*self.key, like=leaf.cert_data, role=out.side)
                 other = authority(seed).identity(request)
                 if other.key.public_key() != _key_in(leaf.cert_data) or self.key[0] == "RSA-PSS":

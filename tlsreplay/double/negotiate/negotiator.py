@@ -26,7 +26,7 @@ from tlsreplay.pki.revocation import stapled
 from tlsreplay.protocol.keys.tls12 import group_in
 from tlsreplay.protocol.rules import permitted
 from tlsreplay.protocol.state import Handshake
-from tlsreplay.sides import CLIENT, SERVER, peer_of
+from tlsreplay.sides import CLIENT, SERVER, Side, peer_of
 from tlsreplay.wire import compression
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
@@ -34,6 +34,17 @@ from tlsreplay.wire.codec import DecodeError
 from tlsreplay.wire.registry import GROUPS, SIGNATURE_SCHEMES, SSL3, STATUS_TYPES, TLS12
 
 S = TypeVar("S", bound=ext.Status)
+
+
+def example(kind: type[m.Message], side: Side, h: Handshake, profile: Profile) -> m.Message | None:
+    """A well-formed message of a kind that is not due, for a fault to insert."""
+    if earlier := h.get(side, kind) or h.get(peer_of(side), kind):
+        return earlier
+    if kind is m.Certificate and h.suite:
+        chain = next(minted(side, profile)).chain
+        entries = tuple(m.CertificateEntry(der, () if h.is_tls13 else None) for der in chain)
+        return m.Certificate(b"" if h.is_tls13 else None, entries)
+    return defaults.example(kind, h)
 
 
 class Negotiator:
@@ -97,15 +108,7 @@ class Negotiator:
         return step
 
     def example(self, kind: type[m.Message]) -> m.Message | None:
-        """A well-formed message of a kind that is not due, for a fault to insert."""
-        h = self.h
-        if earlier := h.get(self.side, kind) or h.get(peer_of(self.side), kind):
-            return earlier
-        if kind is m.Certificate and h.suite:
-            chain = next(minted(self.side, self.profile)).chain
-            entries = tuple(m.CertificateEntry(der, () if h.is_tls13 else None) for der in chain)
-            return m.Certificate(b"" if h.is_tls13 else None, entries)
-        return defaults.example(kind, h)
+        return example(kind, self.side, self.h, self.profile)
 
     def default(self, kind: type[m.Message]) -> m.Message:
         return defaults.message(kind, self.side, self.h, self.preferences, self.credentials.has_any)

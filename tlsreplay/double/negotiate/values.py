@@ -34,6 +34,7 @@ class NewValues(Values, Source):
 
     def __init__(self, side: Side, seed: str | None, connection: int = 0) -> None:
         self.side, self.seed, self.connection = side, seed, connection
+        self.ca_seed = seed  # for a certificate that a fault makes
         self.identity: Identity | None = None  # the certificate that we last sent
         self.temporary_key: Any = None  # an RSA key that a fault has sent
         self.assumed_secret: Callable[[Agreement], bytes | None] | None = None  # by a fault
