@@ -113,7 +113,11 @@ MANIFEST = """
 version = 1
 seed = "one"
 ca_out = "ca.pem"
-case = [{ file = "sub/full.txt" }, { file = "sub/resumed.txt", resume = "sub/full.txt" }]
+case = [
+    { file = "sub/full.txt" },
+    { file = "sub/resumed.txt", resume = "sub/full.txt" },
+    { file = "sub/rsa.txt", server = { tls = "1.2", cert_type = "rsa" } },
+]
 """
 
 
@@ -139,6 +143,15 @@ def test_another_key_is_certified_by_the_same_ca(goldens, tmp_path):
     report = edited(goldens, "full.txt", "other-key:secp384r1", tmp_path)
     rules = {finding.rule for finding in report.findings}
     assert report.status == "failed" and not any(r and r.startswith("certificate") for r in rules)
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [("rsa.txt", "ServerKeyExchange:trailing-garbage"), ("full.txt", "CertificateVerify:zero")],
+)
+def test_a_malformed_signature_is_made(goldens, name, form, tmp_path):
+    report = edited(goldens, name, f"bad-signature:{form}", tmp_path)
+    assert report.status == "failed" and "signature" in {each.rule for each in report.findings}
 
 
 def test_the_psk_comes_from_the_file_that_issued_the_ticket(goldens, tmp_path):

@@ -36,6 +36,7 @@ from tlsreplay.formats.keylog import NOT_DERIVED
 from tlsreplay.formats.transcript import Flow, Transcript
 from tlsreplay.keyring.keyring import Keyring
 from tlsreplay.pki import seeds
+from tlsreplay.pki.identity import Identity
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Topic
 from tlsreplay.sides import CLIENT, SIDES, Side, peer_of
@@ -138,8 +139,21 @@ class _Resealing:
             Keyring(kept, *self._values.values(), known), self._transport
         )
         kept.conversation, self._made_up = self.conversation, kept.made_up
-        for values in self._values.values():
-            values.conversation = self.conversation
+        for side, values in self._values.items():
+            values.conversation, values.identity = self.conversation, self._identity(side)
+
+    def _identity(self, side: Side) -> Identity | None:
+        """What faults sign with, if the side has just one certificate and we have its key."""
+        leaves = set()
+        with suppress(DecodeError, Unsupported):
+            for sent in (step.message for step in self.script.steps if step.sender == side):
+                packed = sent if isinstance(sent, m.CompressedCertificate) else None
+                match compression.decompress(packed) if packed else sent:
+                    case m.Certificate(certificate_list=[leaf, *_]):
+                        leaves.add(leaf.cert_data)
+            if len(leaves) == 1 and (key := self._values[side].key_for(public_key_of(*leaves))):
+                return Identity(tuple(leaves), key)
+        return None
 
     @property
     def sides_without_key(self) -> set[Side]:

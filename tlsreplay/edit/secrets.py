@@ -6,6 +6,7 @@ from typing import Any
 
 from tlsreplay.analysis.verify import Analysis
 from tlsreplay.crypto.hashing import size_of
+from tlsreplay.crypto.publickeys import PublicKey
 from tlsreplay.double.negotiate.values import NewValues
 from tlsreplay.keyring.keyring import Candidate, Source
 from tlsreplay.pki import seeds
@@ -45,7 +46,6 @@ class KeptValues(NewValues):
     def __init__(self, side: Side, keys: list[Any], recording: Analysis, ca_seed: str) -> None:
         super().__init__(side, SEED)
         self._keys, self.ca_seed = keys, ca_seed
-        self._recorded_key = recording.conversation.first.readable_key(side)
         self._wrong_signatures = {
             entry.message.signature or b""
             for entry in recording.report.messages
@@ -78,9 +78,11 @@ class KeptValues(NewValues):
         is_wrong = any(problem.rule for problem in problems)
         if not is_wrong or message.signature in self._wrong_signatures:
             return message
-        # If a change has put another key into the certificate, a double signs with its usual one.
-        for public in filter(None, [h.public_key(self.side), self._recorded_key]):
-            if key := next((key for key in self._keys if key.public_key() == public.key), None):
-                return self.signed_by(public, key, message)
-        self.lacks_key = True
-        return message
+        public = h.public_key(self.side)
+        if key := self.key_for(public):
+            return self.signed_by(public, key, message)
+        self.lacks_key |= not self.identity
+        return super().sign(message)  # with the usual key, though a change has sent another
+
+    def key_for(self, public: PublicKey) -> Any:
+        return next((key for key in self._keys if key.public_key() == public.key), None)
