@@ -139,7 +139,7 @@ def test_every_rule_can_be_broken_on_purpose():
     datagrams = {rule.id for rule in RULES.values() if rule.topic == "QUIC"}
     datagrams |= {"ack-epoch", "ack-records", "connection-id", "connection-id-update"}
     datagrams |= {"datagram-opens", "dtls-suite", "message-seq", "hello-verify-number"}
-    datagrams |= {"ack-awaited", "ack-finished", "retransmission-epoch"}
+    datagrams |= {"ack-awaited", "ack-flight", "retransmission-epoch", "fragment-overlap"}
     datagrams |= {"connection-id-immediate", "connection-id-request"}
     # Forgeries break these, in tests/protocol/test_strict.py and tests/analysis/test_agreement.py.
     forged = {"key-schedule", "legacy-pkcs1-signer", "post-handshake-auth-psk"}

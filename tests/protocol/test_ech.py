@@ -52,6 +52,7 @@ def replays(analysis):
         RESUMED | {"early": "rejected"},
         {"client_auth": True, "later": True},
         REJECTED,
+        REJECTED | {"ending": b"\2\x2a"},
         REJECTED | {"lies": {EE: {"set": {ECH: KEY.config_list}}}},
     ],
     ids="-".join,
@@ -209,6 +210,7 @@ BROKEN = [
     ("ech-rejected-certificate", REJECTED | {"client_auth": True}),
     ("ech-rejected-data", REJECTED | {"ending": None}),
     ("ech-required", REJECTED | {"ending": b"\1\0"}),
+    ("ech-required", REJECTED | {"ending": b"\2\x28"}),
 ]
 
 
@@ -219,6 +221,18 @@ def test_a_rule_that_is_broken_alone(rule, options):
     assert rules(report) == {rule}, report
     assert report.status == ("verified" if RULES[rule].level is Level.NOTE else "failed")
     assert analysed(forger, strict=True).report.status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("rule", "lies"),
+    [
+        ("client-legacy-version", {"head": lambda head: b"\3\1" + head[2:]}),
+        ("extension-required", {"outer": lambda outer: outer | {f.KEY_SHARE: None}}),
+    ],
+)
+def test_the_outer_hello_of_an_accepted_offer_binds_only_the_client(rule, lies):
+    reports = [analysed(EchForger(ech=lies), strict).report for strict in (False, True)]
+    assert [(r.status, rules(r)) for r in reports] == [("verified", {rule}), ("failed", {rule})]
 
 
 def test_each_rule_of_the_file_is_broken_here():

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import forger as t
 from tests.support.forger import TLS10, TLS12, TLS13, C, Forger, u16, vec
+from tlsreplay.double.scenarios import scenarios
 
 CH, SH = "client ClientHello", "server ServerHello"
 LEGACY = t.RSA_SHA256_LEGACY
@@ -37,6 +38,12 @@ def test_a_tls13_server_must_refuse_another_legacy_version(legacy_version):
     lies, rule = {CH: {"version": legacy_version}}, "client-legacy-version"
     assert found(Forger(TLS13, lies).verify()) == ("failed", [(rule, "error")])
     assert found(Forger(TLS13, lies, refused=CH).verify()) == ("verified", [(rule, "note")])
+
+
+@pytest.mark.parametrize("name", ["server-hello", "hello-retry-request"])
+def test_a_client_may_refuse_or_ignore_the_legacy_version_of_a_server(name):
+    (scenario,) = (s for s in scenarios() if s.name == f"tls13/{name}/server-legacy-version")
+    assert not (scenario.must_refuse or scenario.must_complete)
 
 
 def test_an_older_server_need_not():

@@ -22,6 +22,7 @@ from tests.support.dtls_forger import (
 from tests.support.forger import C, S, u16, vec
 from tlsreplay.protocol.rules.catalogue import RULES
 
+TICKET = (3600).to_bytes(4) + b"age!\0" + vec(2, b"ticket") + vec(2, b"")
 IDS = {"offer": {CONNECTION_ID: vec(1, b"to client")}, "answer": {CONNECTION_ID: vec(1, b"srv")}}
 
 
@@ -55,6 +56,11 @@ def new_id(forger):
     forger.message(S, "NewConnectionId", vec(2, vec(1, b"a longer one")) + b"\0")
     acknowledge(forger, C)
     forger.ids[C] = b"a longer one"
+
+
+def unwanted_id(forger):
+    forger.message(S, "NewConnectionId", b"\0\0\1")
+    acknowledge(forger, C)
 
 
 def acknowledge(forger, side):
@@ -96,6 +102,14 @@ def in_overlapping_fragments(forger, body):
         forger.record(
             S, HANDSHAKE, fragment("Certificate", body, forger.message_seq[S], start, end)
         )
+
+
+def in_fragments(*ranges):
+    def send(forger, body):
+        for each in ranges:
+            forger.record(S, HANDSHAKE, fragment("Certificate", body, forger.message_seq[S], *each))
+
+    return {"lies": {"server Certificate": send}}
 
 
 def many_short_headers(forger):
@@ -251,14 +265,19 @@ BROKEN = [
     ("connection-id", DTLS12, IDS | after(lambda f: f.record(C, DATA, b"x", cid=b""))),
     ("connection-id", DTLS12, IDS | after(lambda f: f.record(C, DATA, b"x", cid=b"SRV"))),
     ("connection-id", DTLS13, IDS | after(lambda f: f.record(C, DATA, b"x", cid=b""))),
-    ("connection-id-update", DTLS13, after(lambda f: f.message(S, "NewConnectionId", b"\0\0\1"))),
+    ("connection-id-update", DTLS13, after(unwanted_id)),
     ("connection-id-update", DTLS13, after(lambda f: f.message(C, "RequestConnectionId", b"\1"))),
     ("connection-id", DTLS13, in_one_datagram(b"", b"")),
     ("connection-id-request", DTLS13, ask_twice(True, False)),
     ("connection-id-immediate", DTLS13, IDS | after(ignore_new_id)),
     ("ack-awaited", DTLS13, ask_twice(False, True)),
     ("ack-awaited", DTLS13, unacknowledged(lambda forger: forger.update_keys(C))),
-    ("ack-finished", DTLS13, unacknowledged(lambda forger: None)),
+    ("ack-flight", DTLS13, unacknowledged(lambda forger: None)),
+    ("ack-flight", DTLS13, after(lambda f: f.message(C, "KeyUpdate", b"\0"))),
+    ("ack-flight", DTLS13, after(lambda f: f.message(S, "NewSessionTicket", TICKET))),
+    ("fragment-overlap", DTLS13, in_fragments((0, 30), (30, 60), (40, None))),
+    ("record-epoch", DTLS13, after(lambda f: f.record(C, DATA, b"x", epoch=2))),
+    ("user-canceled-closes", DTLS13, after(lambda f: f.record(C, ALERT, b"\1\x5a"))),
     ("retransmission-epoch", DTLS13, after(ticket_in_two_epochs)),
     ("hello-verify-number", DTLS12, renumbered("HelloVerifyRequest", 9)),
     ("hello-verify-number", DTLS12, renumbered("ServerHello", 0)),
@@ -285,6 +304,26 @@ def test_a_rule_that_alone_is_broken(rule, version, options):
     # An error hides what follows it, unless it is ignored.
     findings = tlsreplay.verify(transcript, strict=True, ignore=rule).findings
     assert {finding.rule for finding in findings} - {None} == {rule}
+
+
+def ticket_crosses_close(forger):
+    forger.message(S, "NewSessionTicket", TICKET)
+    forger.record(C, DATA, b"goodbye")
+    forger.record(C, ALERT, b"\1\0")
+    forger.stop()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        after(ticket_crosses_close),
+        in_fragments((0, 60), (0, 40), (40, 80), (70, None)),
+        in_fragments((0, 60), (60, None), (40, None)),
+    ],
+)
+def test_what_loss_or_delay_explains_breaks_no_rule(options):
+    report = tlsreplay.verify(DtlsForger(DTLS13, **options).transcript(), strict=True)
+    assert (report.status, [each.rule for each in report.findings if each.rule]) == ("verified", [])
 
 
 def test_each_rule_of_dtls_is_broken_above():

@@ -156,6 +156,16 @@ def replaced_ids():
     return quic.send(S, DATA, q.new_id(b"three", sequence=3)).end()
 
 
+def confirmed(*packets, **options):
+    """Data in both directions, all of it acknowledged, and then these packets."""
+    first = (C, q.stream(b"ping")), (S, q.ack(0) + DONE + q.stream(b"pong")), (C, q.ack(0))
+    return talk(*first, *packets, **options)
+
+
+def stopped(*packets):
+    return confirmed((S, q.frame(STOP, 0, 0)), (C, q.ack(1)), *packets, (C, q.close()))
+
+
 def two_updates():
     return updated(
         (C, q.stream(b"ping"), ONE),
@@ -167,7 +177,8 @@ def two_updates():
 
 PING, DONE, ONE, TWO = q.PING, q.HANDSHAKE_DONE, {"updates": 1}, {"updates": 2}
 RESET, STOP, MAX_DATA, MAX_STREAM_DATA, MAX_STREAMS, BLOCKED, RETIRE = 4, 5, 16, 17, 18, 21, 25
-CHALLENGE, RESPONSE = b"\x1a12345678", b"\x1b12345678"
+SHORT_CHALLENGE, SHORT_RESPONSE = b"\x1a12345678", b"\x1b12345678"
+CHALLENGE, RESPONSE = SHORT_CHALLENGE + bytes(1200), SHORT_RESPONSE + bytes(1200)
 DATAGRAMS, GREASE_BIT, ID_LIMIT, PREFERRED = 0x20, 0x2AB2, 0x0E, 0x0D
 ADDRESS = bytes(24) + vec(1, b"preferred") + bytes(16)
 FOUR = q.varint(4)
@@ -176,6 +187,20 @@ BROKEN = {
     "quic-fixed-bit": [
         lambda: says((C, PING, {"flags": 0x40}), client={GREASE_BIT: b""}),
         lambda: Quic().connect({"flags": 0x40}, parameters={GREASE_BIT: b""}),
+    ],
+    "quic-path-size": [
+        lambda: says((C, SHORT_CHALLENGE), (S, SHORT_RESPONSE)),
+        lambda: says((C, CHALLENGE), (S, SHORT_RESPONSE)),
+        lambda: says((S, CHALLENGE), (C, SHORT_RESPONSE)),
+    ],
+    "quic-stop-sending": [lambda: stopped((C, q.stream(b"more", 4)))],
+    "quic-after-close": [
+        lambda: Quic().connect().send(C, DATA, PING),
+        lambda: Quic().connect().send(S, DATA, q.ack(2)),
+    ],
+    "quic-close-level": [
+        lambda: confirmed().send(C, HANDSHAKE, q.close()),
+        lambda: confirmed().send(S, INITIAL, q.close()),
     ],
     "quic-coalescing": [lambda: coalesced(b"other id")],
     "quic-amplification": [lambda: amplified(3000)],
@@ -234,6 +259,7 @@ BROKEN = {
     ],
     "quic-stream-reset": [
         lambda: says((C, q.frame(RESET, 0, 0, 4))),
+        lambda: says((C, q.frame(RESET, 4, 0, 0)), (C, q.frame(BLOCKED, 4, 0))),
         lambda: says((C, q.frame(RESET, 4, 0, 2) + q.frame(RESET, 4, 1, 2))),
     ],
     "quic-datagram-frame": [
@@ -256,12 +282,17 @@ BROKEN = {
     "quic-reset-token": [
         lambda: says((S, q.new_id(b"one", b"t" * 16)), server={q.RESET_TOKEN: b"t" * 16})
     ],
-    "quic-path-response": [lambda: says((C, RESPONSE))],
+    "quic-path-response": [
+        lambda: says((C, CHALLENGE), (S, RESPONSE), (S, RESPONSE)),
+        lambda: says((C, RESPONSE)),
+    ],
     "quic-answer": [
+        lambda: says((S, CHALLENGE)),
+        lambda: says((S, q.new_id(b"new", retire=1))),
         lambda: says((C, CHALLENGE)),
         lambda: says((C, q.new_id(b"one", retire=1))),
     ],
-    "quic-close-reason": [lambda: Quic().connect().send(S, HANDSHAKE, b"\x1c\x0c\0\3why")],
+    "quic-close-reason": [lambda: Quic().handshake().send(C, HANDSHAKE, b"\x1c\x0c\0\3why")],
     "quic-retry-numbers": [retry_from_zero],
     "quic-suite": [lambda: Quic().client_hello().server_hello(0x1305)],
     "datagram-opens": [lambda: after_handshake(C, q.PING, INITIAL).damage(7)],
@@ -381,6 +412,15 @@ LEGAL = {
     "ids in place of retired ones": replaced_ids,
     "a path that is validated": lambda: says((C, CHALLENGE), (S, RESPONSE)),
     "key updates": two_updates,
+    "a short probe of a server's": lambda: says((S, SHORT_CHALLENGE), (C, RESPONSE)),
+    "a probe that is repeated": lambda: says(*2 * [(C, CHALLENGE), (S, RESPONSE)]),
+    "a probe that is lost further on": lambda: confirmed(
+        (S, CHALLENGE), (S, PING), (C, q.ack(2, 2) + q.stream(b"ping")), (C, q.close())
+    ),
+    "a stream that is stopped": lambda: stopped((C, q.frame(RESET, 0, 0, 4))),
+    "old data after STOP_SENDING": lambda: stopped((C, q.stream(b"ping"))),
+    "a packet that crosses the close": lambda: Quic().connect().send(S, DATA, q.ack(1) + PING),
+    "a close that is answered": lambda: Quic().connect().send(S, DATA, q.ack(2) + q.close()),
 }
 
 
@@ -402,6 +442,25 @@ def test_a_rule_that_is_broken_alone(rule, forge):
     assert found == {rule}
     assert report.status == ("failed" if counts else "verified")
     assert quic.verify(strict=True).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("rule", "frames"),
+    [
+        ("quic-flow-control", q.stream(b"xy", 9999)),
+        ("quic-stream-limit", q.stream(b"x", number=40_000)),
+        ("quic-stream-state", q.stream(b"x", number=1)),
+        ("quic-id-frames", q.frame(RETIRE, 7)),
+        ("quic-id-limit", q.new_id(b"one") + q.new_id(b"two", sequence=2)),
+    ],
+)
+def test_a_breach_that_is_never_acknowledged_fails_only_when_strict(rule, frames):
+    quic = confirmed((C, frames), (C, q.close()))
+    for strict, status in (False, "verified"), (True, "failed"):
+        report = quic.verify(strict=strict)
+        assert (report.status, {f.rule for f in report.findings} - {None}) == (status, {rule})
+    # The leave may be in a packet that the client has had and the file lacks.
+    assert confirmed((C, q.ack(1) + frames), (C, q.close())).verify(strict=True).status != "failed"
 
 
 @pytest.mark.parametrize("name", LEGAL)

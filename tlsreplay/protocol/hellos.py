@@ -57,6 +57,8 @@ def settle_ech(h: Handshake, keys: Keys, hello: m.ServerHello) -> Problems:
     if step := ech_keys.confirmation_step(h, first.hello, hello):
         expected = keys.traced(step).value
     confirms = expected is not None and expected == ech_keys.signal_in(hello)
+    if confirms and not h.retry:
+        yield from ech_rules.unanswered_outer_hello(first.outer)
     if h.retry:
         if h.uses_inner_hello and expected and not confirms:
             yield ech_rules.unconfirmed(hello, expected, "though the HelloRetryRequest had it")

@@ -5,6 +5,7 @@ from typing import Any
 
 from tlsreplay.protocol.keys import ech as ech_keys
 from tlsreplay.protocol.problems import Problem, Problems, broken
+from tlsreplay.protocol.rules import permitted
 from tlsreplay.protocol.rules.catalogue import RULES
 from tlsreplay.protocol.state import Handshake
 from tlsreplay.sides import CLIENT, SERVER, Side
@@ -14,6 +15,15 @@ from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError, Nested, decoded
 from tlsreplay.wire.registry import EXTENSIONS, TLS13, VERSIONS, is_grease
 
+_ABOUT_CERTIFICATES = (
+    "bad_certificate",
+    "unsupported_certificate",
+    "certificate_revoked",
+    "certificate_expired",
+    "certificate_unknown",
+    "unknown_ca",
+    "bad_certificate_status_response",
+)
 UNBOUND = broken(
     "ech-binding", ech.FIELD, "decrypts, but does not authenticate together with this outer hello"
 )
@@ -112,6 +122,12 @@ def outer_hello(outer: m.ClientHello, inner: m.ClientHello) -> Problems:
         yield broken("ech-outer-early-data", "extensions", text)
 
 
+def unanswered_outer_hello(outer: m.ClientHello) -> Problems:
+    """It is a ClientHello like any other, though a server that accepts ECH need not look."""
+    for problem in permitted.tls13_hello(outer) if TLS13 in outer.versions else ():
+        yield problem._replace(kind="lenient").about(outer)
+
+
 def unconfirmed(hello: m.ServerHello, expected: bytes, why: str) -> Problem:
     is_retry = isinstance(hello, m.HelloRetryRequest)
     text = f"lacks the confirmation of ECH, {expected.hex()}, {why}"
@@ -192,9 +208,12 @@ def _data(h: Handshake, sender: Side, message: m.ApplicationData) -> Problems:
 
 def _alert(h: Handshake, sender: Side, alert: m.Alert) -> Problems:
     is_last = not isinstance(h.traffic.last.get(CLIENT), m.ApplicationData)
-    closes = alert.reason == "close_notify" and h.is_complete and is_last
-    if sender == CLIENT and h.is_ech_rejected and closes:
-        yield broken("ech-required", "description", "is close_notify, though ECH is rejected")
+    # A client may check the certificate only now, and a later message may deserve any alert.
+    is_plain_end = alert.reason != "ech_required" and alert.reason not in _ABOUT_CERTIFICATES
+    is_unprovoked = isinstance(h.traffic.last.get(SERVER), m.Finished | m.NewSessionTicket)
+    closes = alert.reason == "close_notify" or (is_plain_end and is_unprovoked)
+    if sender == CLIENT and h.is_ech_rejected and h.is_complete and is_last and closes:
+        yield broken("ech-required", "description", f"is {alert.reason}, though ECH is rejected")
 
 
 BY_MESSAGE: dict[type[m.Message], Callable[[Handshake, Side, Any], Problems]] = {

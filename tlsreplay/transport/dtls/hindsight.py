@@ -22,6 +22,7 @@ from tlsreplay.wire import registry
 from tlsreplay.wire.codec import DecodeError
 
 _ONE_AT_A_TIME = "KeyUpdate", "NewConnectionId", "RequestConnectionId"  # RFC 9147 §5.8.4
+_LATER_FLIGHTS = "KeyUpdate", "NewConnectionId", "NewSessionTicket"  # that nothing else answers
 _IMMEDIATE = registry.CONNECTION_ID_USAGES["cid_immediate"]
 
 # The sender of the record at fault, and its number.
@@ -36,6 +37,7 @@ class _Records:
         self.acks: dict[Number, Number] = {}  # each of the peer's, and the first that lists it
         self.new_ids: list[m.NewConnectionId] = []
         self.close: Number | None = None
+        self.canceled: Number | None = None  # its first user_canceled
         self.hello_at: int | None = None  # where the record of its first ServerHello starts
 
     @cached_property
@@ -69,6 +71,9 @@ class _Records:
 class Hindsight:
     def __init__(self, openers: dict[Side, RecordOpener]) -> None:
         self._of = {side: _Records(opener) for side, opener in openers.items()}
+        self._turns = 0  # how often the data has changed its direction
+        self._last_data: Side | None = None
+        self._sent_in_turn: dict[tuple[Side, str], int] = {}  # the last message of each name
 
     def take(self, event: Event) -> None:
         """Each event of the recording."""
@@ -84,12 +89,20 @@ class Hindsight:
             own.new_ids.append(message)
         elif isinstance(message, m.Alert) and message.reason == "close_notify":
             own.close = own.close or own.numbers[event.fragments[0].record.start]
+        elif isinstance(message, m.Alert) and message.reason == "user_canceled":
+            own.canceled = own.canceled or own.numbers[event.fragments[0].record.start]
+        elif isinstance(message, m.ApplicationData) and self._last_data != event.sender:
+            self._turns, self._last_data = self._turns + 1, event.sender
+        if event.name in _LATER_FLIGHTS:
+            self._sent_in_turn[event.sender, event.name] = self._turns
 
     def problems(self, is_tls13: bool) -> dict[tuple[Side, int], list[Problem]]:
         """By the sender and the start of a record."""
         found = [*self._finished_acknowledged()] if is_tls13 else []
         for side in SIDES if is_tls13 else ():
             for rule in self._copies, self._one_at_a_time, self._new_keys, self._new_ids:
+                found += rule(side)
+            for rule in self._later_flights, self._overlaps, self._canceled:
                 found += rule(side)
         problems = defaultdict(list)
         for sender, number, problem in found:
@@ -136,7 +149,42 @@ class Hindsight:
             is_over = client.close and copies[0].epoch == HANDSHAKE
             if server.close and is_over and self._is_unacknowledged(CLIENT, copies):
                 text = "the server closes, and has never acknowledged the client's Finished"
-                yield SERVER, server.close, broken("ack-finished", None, text)
+                yield SERVER, server.close, broken("ack-flight", None, text)
+
+    def _later_flights(self, side: Side) -> Found:
+        """A side may close before a message reaches it, so data must have gone both ways since."""
+        own, peer = self._of[side], self._of[peer_of(side)]
+        for name in _LATER_FLIGHTS:
+            is_old = self._turns - self._sent_in_turn.get((side, name), self._turns) >= 2
+            for copies in own.copies(name)[-1:] if is_old else ():
+                is_awaited = any(number.epoch > copies[0].epoch for number in own.seen)
+                if peer.close and not is_awaited and self._is_unacknowledged(side, copies):
+                    text = f"the {peer_of(side)} closes, and has never acknowledged the {name}"
+                    yield peer_of(side), peer.close, broken("ack-flight", None, text)
+
+    def _overlaps(self, side: Side) -> Found:
+        """Only in a message's first transmission: one that is sent again may be cut otherwise."""
+        ends: dict[int, int] = {}  # by message_seq, how far that transmission has come
+        pairs = pairwise(self._of[side].fragments)
+        for (before, last), (number, fragment) in pairs:
+            end = last.offset + len(last.data)
+            if ends.setdefault(last.message_seq, 0) != last.offset:
+                ends[last.message_seq] = -1
+                continue
+            ends[last.message_seq] = end
+            is_next = number.epoch == before.epoch and number.sequence - before.sequence <= 1
+            is_inside = last.offset < fragment.offset < end < last.length
+            if is_next and fragment.message_seq == last.message_seq and is_inside:
+                text = f"has a fragment from offset {fragment.offset}, and the last went to {end}"
+                yield side, number, broken("fragment-overlap", None, text)
+
+    def _canceled(self, side: Side) -> Found:
+        own = self._of[side]
+        later = (n for n in own.seen if own.canceled and n > own.canceled)
+        data = (n for n in later if own.seen[n].plain.content_type == registry.APPLICATION_DATA)
+        if number := min(data, default=None):
+            text = "follows user_canceled, where close_notify is due"
+            yield side, number, broken("user-canceled-closes", None, text)
 
     def _copies(self, side: Side) -> Found:
         epochs: dict[tuple[int, int], int] = {}

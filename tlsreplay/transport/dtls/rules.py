@@ -60,6 +60,9 @@ def content(h: Handshake, sender: Side, record: ReceivedRecord) -> Problem | Non
             has_keys = h.previous or h.has_finished(sender)
             if is_clear and (has_keys or content_type == registry.APPLICATION_DATA):
                 return broken("record-epoch", None, "is in the clear")
+            is_data = content_type == registry.APPLICATION_DATA
+            if is_data and has_keys and record.epoch is Epoch.HANDSHAKE:
+                return broken("record-epoch", None, "holds data under the handshake keys")
             return None
     if not is_clear and h.server_extensions.has_unknown_extension:
         return unchecked(f"holds the content type {name}, which may be an unsupported extension's")

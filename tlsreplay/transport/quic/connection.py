@@ -19,6 +19,7 @@ from tlsreplay.transport.events import Event, Fragment, ReceivedRecord, StreamPa
 from tlsreplay.transport.protection import Plaintext
 from tlsreplay.transport.quic import frames, headers, rules
 from tlsreplay.transport.quic.attempts import Attempts
+from tlsreplay.transport.quic.closing import Closing
 from tlsreplay.transport.quic.established import Established
 from tlsreplay.transport.quic.handshake import EPOCHS, CryptoStreams
 from tlsreplay.transport.quic.ledger import Ledger, Sent
@@ -54,6 +55,7 @@ class QuicState:
         self.established = Established(conversation, self.ledger, spaces)
         self.ids, self.parameters = self.established.ids, self.established.parameters
         self.timing = Timing(conversation, self._spaces)
+        self._closing = Closing(self.ledger, spaces)
         self._times: dict[tuple[Side, int], int] = {}  # of the packets with an ACK, by their start
         self._before_retry = Reassembly()
         self._last_before_retry = -1  # a packet number
@@ -111,6 +113,7 @@ class QuicState:
             self.established.take(sent, opened, found, problems)
         problems += self._id_problems(sent, opened)
         self.timing.take(packet, found)
+        self._closing.take(sent, found)
         return [event._replace(streams=tuple(parts)), *closes]
 
     def _counts(self, packet: Packet) -> bool:
@@ -270,6 +273,7 @@ class QuicState:
         ended_well = self.closed_at is not None and not self.is_refused
         yield from self.established.settled(ended_well)
         yield from self.timing.settled()
+        yield from self._closing.settled()
 
 
 def _crypto_data(record: ReceivedRecord, frame: Node) -> Fragment:

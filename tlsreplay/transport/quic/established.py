@@ -6,7 +6,7 @@ from typing import Any
 from tlsreplay.protocol.conversation import Conversation
 from tlsreplay.protocol.problems import Problem, Problems, broken
 from tlsreplay.sides import CLIENT, SERVER, SIDES, Side, peer_of
-from tlsreplay.transport.quic import frames, rules, streams
+from tlsreplay.transport.quic import frames, paths, rules, streams
 from tlsreplay.transport.quic.ids import ConnectionIds
 from tlsreplay.transport.quic.ledger import IN_HANDSHAKE, Ledger, Sent, Topic
 from tlsreplay.transport.quic.packets import Kind
@@ -21,13 +21,13 @@ _ACKNOWLEDGED: Topic = ("ACK",)  # one more than the largest number
 _NO_DONE = broken(
     "quic-handshake-done", None, "is sent after the handshake, but HANDSHAKE_DONE never is"
 )
-_NO_RESPONSE = broken("quic-answer", None, "is sent, but a PATH_CHALLENGE is never answered")
 
 
 class Established:
     def __init__(self, conversation: Conversation, ledger: Ledger, spaces: dict[Side, Space]):
         self._conversation, self._ledger, self._spaces = conversation, ledger, spaces
         self.ids, self.streams = ConnectionIds(ledger), streams.Streams(ledger)
+        self._paths = paths.Paths(ledger)
         self.parameters: dict[Side, dict[str, Any]] = {}  # once they are known
         # 0-RTT packets wait for the server's decision, each with the list of its problems.
         self._early: list[tuple[Sent, Unprotected, list[Node], list[Problem]]] = []
@@ -65,6 +65,7 @@ class Established:
         """At the end: each problem with the sender and the start of its packet."""
         yield from self._ledger.settled(ended_well)
         yield from self.streams.changed_copies()
+        yield from self.streams.unstopped() if ended_well else ()
         for side in SIDES if ended_well else ():
             if self._spaces[side].is_whole and side in self.parameters:
                 yield from self.ids.skipped(side)
@@ -103,14 +104,8 @@ class Established:
                 yield from self.ids.new(sent, values)
             case "RETIRE_CONNECTION_ID":
                 yield from self.ids.retire(sent, values["sequence_number"])
-            case "PATH_CHALLENGE":
-                ledger.tell(side, number, (frame.name, values["data"]))
-                ledger.demand(sent, ("PATH_RESPONSE", values["data"]), _NO_RESPONSE)
-            case "PATH_RESPONSE":
-                ledger.tell(side, number, (frame.name, values["data"]))
-                text = f"has the data of no PATH_CHALLENGE of the {sent.receiver}'s"
-                problem = broken("quic-path-response", "frames.PATH_RESPONSE", text)
-                yield from ledger.need(sent, ("PATH_CHALLENGE", values["data"]), 1, problem)
+            case name if name in paths.FRAMES:
+                yield from self._paths.take(sent, name, frame.start, values["data"])
             case "HANDSHAKE_DONE":
                 ledger.tell(side, number, _DONE)
                 ledger.tell(side, number, _UPDATES)

@@ -3,6 +3,7 @@
 Many rules say that a side may do something only once its peer has allowed it, or that it must
 answer. A capture may lack the very packet that allowed or answered, and may be in any order. So
 such a rule is broken only if packet numbers and acknowledgements show that no such packet was sent.
+If they show only that none was acknowledged before the close, it is a note.
 """
 
 from bisect import bisect_left
@@ -89,12 +90,28 @@ class Ledger:
                 numbers, counts = told_before(sent.receiver, topic)
                 if (most := counts[bisect_left(numbers, horizon)]) < count:
                     yield sent.sender, sent.packet.start, _with_count(problem, most)
+            elif self.lacks(sent, topic, count) and self._has_all_acknowledged(sent.receiver):
+                text = _with_count(problem, self.told(sent.receiver, topic)).text
+                text += f", unless the file lacks a packet of the {sent.receiver}'s"
+                yield sent.sender, sent.packet.start, problem._replace(kind="lenient", text=text)
         for sent, topic, _, problem in self._debts if is_closed else ():
-            space, answer = self._spaces[sent.receiver], self._first_answer(sent)
-            # It had the packet and room to send, since it went on with stream data.
-            went_on = answer is not None and self.last_data[sent.receiver] >= answer
-            if answer is not None and went_on and space.is_whole and self.lacks(sent, topic):
-                yield sent.receiver, space.opened[answer].start, problem
+            side, answer = sent.receiver, self.taken_by(sent)
+            if answer is None or not self.lacks(sent, topic):
+                continue
+            # It had time and room to send, since it went on with stream data or closed only later.
+            if self.last_data[side] >= answer or self.closed_in.get(side, -1) > answer:
+                yield side, self._spaces[side].opened[answer].start, problem
+
+    def taken_by(self, sent: Sent) -> int | None:
+        """The receiver's first packet after it had this one, if none of its packets is missing."""
+        has_arrived = self._spaces[sent.sender].has_arrived(sent.number)
+        is_known = has_arrived and self._spaces[sent.receiver].is_whole
+        return self._first_answer(sent) if is_known else None
+
+    def _has_all_acknowledged(self, side: Side) -> bool:
+        """Whether the connection is closed, and all that a side's peer had from it was read."""
+        space = self._spaces[side]
+        return bool(self.closed_in and space.opened) and not (space.absences or space.undecoded)
 
     def _history(self, side: Side, topic: Topic) -> tuple[list[int], list[int]]:
         """The packets that told of it, and the most that was told before each and after all."""

@@ -5,6 +5,7 @@ Time is the count of packets that either side had sent.
 
 from bisect import bisect_left, bisect_right
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from tlsreplay.protocol.problems import Problems, broken
@@ -91,6 +92,18 @@ class Space:
         """The receiver's first packet that was certainly sent after this one of ours."""
         index = bisect_left(self._earliest_answers, (number, -1))
         return self._earliest_answers[index][1] if index < len(self._earliest_answers) else None
+
+    @cached_property
+    def _reach(self) -> tuple[list[int], list[int]]:
+        """The starts of the acknowledged ranges, and how far those before each one reach."""
+        ranges = sorted((start, stop) for _, start, stop in self._acks)
+        stops = accumulate((stop for _, stop in ranges), max, initial=0)
+        return [start for start, _ in ranges], list(stops)
+
+    def has_arrived(self, number: int) -> bool:
+        """Whether it is acknowledged. A packet in the file may still have been lost further on."""
+        starts, stops = self._reach
+        return number < stops[bisect_right(starts, number)]
 
     @cached_property
     def absences(self) -> list[int]:

@@ -27,6 +27,8 @@ class _Half:
         self.end = 0
         self.final_size: int | None = None
         self.last_data = -1  # the number of the packet
+        self.furthest: Sent | None = None  # the first packet that took it to its end
+        self.stop: Sent | None = None  # the peer's first STOP_SENDING
         self.reset: tuple[int, int] | None = None  # its first packet's number, and its error code
         self.parts: list[tuple[int, int, bytes]] = []  # offset, its packet's start, and data
 
@@ -58,7 +60,15 @@ class Streams:
             yield from problems
         elif name == "MAX_STREAM_DATA":
             tell(side, number, (name, values["stream_id"]), values["maximum_stream_data"])
-        elif name in ("STREAM", "RESET_STREAM"):
+        elif name == "STOP_SENDING":
+            half = self._halves[sent.receiver, values["stream_id"]]
+            half.stop = half.stop or sent
+        elif name == "STREAM_DATA_BLOCKED":
+            reset = self._halves[side, values["stream_id"]].reset
+            if reset and reset[0] < number:
+                text = f"is for stream {values['stream_id']}, which is reset by then"
+                yield broken("quic-stream-reset", f"frames.{name}", text)
+        else:
             yield from self._data(sent, name, values)
 
     def credit(self, side: Side, stream: int, sent: int, total: int) -> int | None:
@@ -123,6 +133,8 @@ class Streams:
         elif is_final:
             half.final_size = end
         growth, half.end = end - half.end, max(end, half.end)
+        if growth > 0 or (not growth and half.furthest and sent.number < half.furthest.number):
+            half.furthest = sent
         if growth > 0 and sent.receiver in self._limits:
             yield from self._flow_control(sent, field, stream, end, growth)
 
@@ -143,6 +155,16 @@ class Streams:
             text = f"takes all streams to {total} bytes, but the {sent.receiver} allows {{}}"
             problem = broken("quic-flow-control", "frames", text)
             yield from ledger.need(latest, _MAX_DATA, total, problem)
+
+    def unstopped(self) -> Iterator[tuple[Side, int, Problem]]:
+        """At the end. New data shows that a stream was still in the state "Send" (§3.5)."""
+        for (sender, stream), half in self._halves.items():
+            if half.stop and half.furthest and not half.reset:
+                since = self._ledger.taken_by(half.stop)
+                if since is not None and since < half.furthest.number:
+                    text = f"has new data for stream {stream}, which STOP_SENDING has asked to end"
+                    problem = broken("quic-stop-sending", "frames.STREAM", text)
+                    yield sender, half.furthest.packet.start, problem
 
     def changed_copies(self) -> Iterator[tuple[Side, int, Problem]]:
         """At the end: the sender and the start of each packet whose data differs from another's."""
