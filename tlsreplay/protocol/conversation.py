@@ -12,8 +12,8 @@ from tlsreplay import limits
 from tlsreplay.errors import Unsupported
 from tlsreplay.formats.keylog import KeyLogEntry
 from tlsreplay.keyring.keyring import Session, Source
-from tlsreplay.protocol import hellos, order
-from tlsreplay.protocol.keys import psk
+from tlsreplay.protocol import hellos, order, support
+from tlsreplay.protocol.keys import logged, psk
 from tlsreplay.protocol.keys.schedule import Keys, Schedule
 from tlsreplay.protocol.keys.secrets import Epoch, KnownSecrets, TrafficKeys
 from tlsreplay.protocol.keys.tls12 import Tls12Schedule
@@ -28,19 +28,7 @@ from tlsreplay.wire import compression
 from tlsreplay.wire import extensions as ext
 from tlsreplay.wire import messages as m
 from tlsreplay.wire.codec import DecodeError
-from tlsreplay.wire.registry import (
-    CIPHER_SUITES,
-    EXTENSION_PLACES,
-    EXTENSIONS,
-    SSL3,
-    TLS13,
-    VERSIONS,
-    is_grease,
-)
-
-_DRAFT = 0x7F  # the first byte of a TLS 1.3 draft's version
-# These give Certificate another layout, unless their value is 0, for X.509.
-_CHANGE_CERTIFICATE = {EXTENSIONS["cert_type"], EXTENSIONS["cached_info"]}
+from tlsreplay.wire.registry import TLS13
 
 
 class Conversation:
@@ -102,24 +90,7 @@ class Conversation:
 
     def standard_keylog(self, contradicted: bool = True) -> list[KeyLogEntry]:
         """The known secrets; if asked, without those that were tried and opened no record."""
-        secrets = [s for s in self.keys.secrets.values() if s.client_random]
-        secrets = [s for s in secrets if contradicted or not s.is_contradicted]
-        lines = [KeyLogEntry(s.label, s.client_random, s.known.value) for s in secrets if s.known]
-        if not (offer := self.first.ech):
-            return lines
-        random, (config, shared) = offer.outer.random, offer.secret
-        # A tool that does not open inner hellos looks for the secrets under the outer random.
-        copies = [line._replace(client_random=random) for line in lines]
-        return list(
-            dict.fromkeys(
-                [
-                    KeyLogEntry("ECH_SECRET", random, shared),
-                    KeyLogEntry("ECH_CONFIG", random, config.encode()),
-                    *lines,
-                    *(copies if self.first.uses_inner_hello else ()),
-                ]
-            )
-        )
+        return logged.standard_entries(self.first, self.keys, contradicted)
 
     def admits(self, sender: Side, kind: type[m.Message]) -> bool:
         """Whether such a message would be in order now."""
@@ -215,9 +186,10 @@ class Conversation:
                 h.transcript.add(sender, kind.__name__ if kind else "unknown message", hashed)
             if h.is_complete or kind is m.HelloRequest:
                 self.report_gap(sender)
-            answers_with_draft = is_hello and h.messages and version >> 8 == _DRAFT
+            answers_with_draft = is_hello and h.messages and support.is_draft(version)
             if answers_with_draft and version in h.client_hello.versions:
-                return self._give_up(_unsupported_version(version))  # early drafts' layout differs
+                # The layout of early drafts differs.
+                return self._give_up(support.unsupported_version(version))
             if is_hello:
                 self.abandoned = unchecked("cannot be checked, because the hellos are malformed")
             elif kind and self.cursor.admits(sender, kind):
@@ -452,25 +424,8 @@ class Conversation:
         yield _misplaced(text)
 
     def _choose_schedule(self, hello: m.ServerHello) -> None:
-        h, suite = self.handshake, self.handshake.suite
-        if not SSL3 <= h.version <= TLS13:
-            raise Unsupported(_unsupported_version(h.version))
-        if (
-            not suite
-            or (suite.versions[0] == TLS13) != h.is_tls13
-            or (h.is_tls13 and not suite.bulk)
-        ):
-            name = CIPHER_SUITES.name(hello.cipher_suite)
-            raise Unsupported(f"the suite {name} is not supported with {VERSIONS.name(h.version)}")
-        for extension in hello.all_extensions:
-            if extension.type in _CHANGE_CERTIFICATE and extension.value != b"\0":
-                raise Unsupported(f"the extension {extension.name} is not supported")
-        for extension in (
-            hello.all_extensions if type(hello) is m.ServerHello and h.is_tls13 else ()
-        ):
-            is_known = extension.type in EXTENSION_PLACES or is_grease(extension.type)
-            if not is_known and h.client_hello.has(extension.name):
-                raise Unsupported(f"the extension {extension.name} is not supported")
+        h = self.handshake
+        suite = support.required(h, hello)
         if isinstance(hello, m.HelloRetryRequest):
             return
         for side in CLIENT, SERVER:
@@ -479,12 +434,6 @@ class Conversation:
             self.keys.early = None
         self.schedule = (Tls13Schedule if h.is_tls13 else Tls12Schedule)(h, self.keys, suite)
         self.cursor = order.Cursor(self.schedule.table, h)
-
-
-def _unsupported_version(version: int) -> str:
-    if version >> 8 == _DRAFT:
-        return f"TLS 1.3 draft {version & 0xFF} is not supported"
-    return f"version {VERSIONS.name(version)} is not supported"
 
 
 def _misplaced(text: str) -> Problem:
