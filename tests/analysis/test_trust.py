@@ -15,6 +15,7 @@ from tests.support.legacy_forger import der, integer, key_info
 from tlsreplay.analysis.trust import Trust
 from tlsreplay.double.connection import converse
 from tlsreplay.double.factory import make_factory
+from tlsreplay.shim.trust import VerifyOptions
 
 P256, EDDSA = ec.generate_private_key(ec.SECP256R1()), ed25519.Ed25519PrivateKey.generate()
 CA, HOST = (x509.Name.from_rfc4514_string(name) for name in ("CN=ca", "CN=a.test"))
@@ -34,6 +35,11 @@ def issued(key, subject, *extensions, until=2040, digest=hashes.SHA256):
     for extension in extensions:
         builder = builder.add_extension(extension, critical=extension is not NAMES)
     return builder.sign(key, None if key is EDDSA else digest())
+
+
+def refuses(root, leaf, name=b"a.test"):
+    encoded = leaf if isinstance(leaf, bytes) else leaf.public_bytes(Encoding.DER)
+    return bool(Trust([root], year(2030)).objection("server", [encoded], name))
 
 
 def judged(root, leaf, name=b"a.test"):
@@ -61,6 +67,8 @@ def test_one_chain_under_a_ca_that_the_verifier_takes_and_one_that_it_does_not(
         for key in (P256, EDDSA)
     )
     assert ecdsa == rules
+    root, leaf = issued(EDDSA, CA, *of_ca, until=ca_until), issued(EDDSA, HOST, NAMES, *of_leaf)
+    assert refuses(root, leaf) == bool(rules)
     assert eddsa == ["unchecked"] or (rules and eddsa == rules)  # some faults show before the key
 
 
@@ -82,6 +90,21 @@ def test_other_things_that_the_verifier_lacks():
     assert judged(issued(P256, CA, IS_CA, by_uri), issued(P256, HOST, uri)) == ["unchecked"]
 
 
+def test_an_endpoint_takes_an_unjudged_certificate_only_from_its_ca_and_for_its_name():
+    root, other = (issued(key, CA, IS_CA) for key in (P256, ec.generate_private_key(P256.curve)))
+    assert (refuses(root, version_1(), None), refuses(other, version_1(), None)) == (False, True)
+    assert refuses(root, issued(EDDSA, HOST, NAMES))
+    assert refuses(issued(EDDSA, CA, IS_CA), issued(EDDSA, HOST, NAMES), b"b.test")
+    assert refuses(root, issued(P256, HOST, NAMES, digest=hashes.SHA224))
+
+
+def test_the_stand_in_takes_no_issuer_that_is_no_ca():
+    for constraint, alert in (IS_CA, None), (IS_NO_CA, "unknown_ca"):
+        options = VerifyOptions([issued(P256, CA, constraint).public_bytes(Encoding.PEM)], None, 1)
+        leaf = issued(P256, HOST, NAMES).public_bytes(Encoding.DER)
+        assert options.objection("server", [leaf]) == alert
+
+
 def test_a_wrong_name():
     root, leaf = issued(P256, CA, IS_CA), issued(P256, HOST, NAMES)
     assert (judged(root, leaf, b"A.test"), judged(root, leaf, b"b.test")) == (
@@ -90,9 +113,9 @@ def test_a_wrong_name():
     )
 
 
-def test_verify_is_partial_and_a_double_refuses(tmp_path):
+def test_verify_is_partial_and_a_double_refuses_a_broken_constraint(tmp_path):
     ca, cert, flow = tmp_path / "ca.pem", tmp_path / "cert.pem", tmp_path / "flow.txt"
-    ca.write_bytes(issued(EDDSA, CA, IS_CA).public_bytes(Encoding.PEM))
+    ca.write_bytes(issued(EDDSA, CA, IS_CA, ELSEWHERE).public_bytes(Encoding.PEM))
     cert.write_bytes(issued(EDDSA, HOST, NAMES).public_bytes(Encoding.PEM))
     key = tmp_path / "key.pem"
     key.write_bytes(EDDSA.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))

@@ -7,6 +7,8 @@ from typing import Self
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.x509 import verification as v
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
@@ -78,6 +80,27 @@ class Trust:
             if why := issuer and objection(response, leaf, issuer, self.at or datetime.now(UTC)):
                 yield broken("certificate-status", None, f"the stapled OCSP response {why}")
 
+    def objection(self, sender: Side, chain: list[bytes], name: bytes | None) -> Problem | None:
+        """For an endpoint, which has to go on or refuse. It refuses what cannot be judged."""
+        found = next((p for p in self.problems(sender, chain, name) if p.kind != "note"), None)
+        is_unjudged = found and not found.rule
+        return None if is_unjudged and self._copy_passes(sender, chain[0], name) else found
+
+    def _copy_passes(self, sender: Side, der: bytes, name: bytes | None) -> bool:
+        """The openssl command makes certificates of version 1, and some test CAs sign with EdDSA.
+
+        If a trusted CA has signed such a certificate, the verifier judges copies of the two, which
+        differ only in version, serial number, key and signature.
+        """
+        with suppress(*_UNREADABLE):
+            leaf, key = x509.load_der_x509_certificate(der), ec.generate_private_key(ec.SECP256R1())
+            if leaf.version is x509.Version.v1 or leaf.signature_hash_algorithm is None:
+                roots = [_copy(root, key) for root in self._roots if _issued(root, leaf)]
+                if roots:
+                    problems = Trust(roots, self.at)._problems(sender, [_copy(leaf, key)], name)
+                    return all(problem.kind == "note" for problem in problems)
+        return False
+
     def _problems(
         self, sender: Side, chain: list[x509.Certificate], name: bytes | None
     ) -> Problems:
@@ -117,6 +140,18 @@ class Trust:
         if is_deep or reason.endswith("with no interior errors"):
             reason = "no chain leads from it to a trusted CA"
         return broken("certificate-trusted", _FIELD, f"is not trusted: {reason}")
+
+
+def alert_for(objection: Problem) -> str:
+    return objection.alert if objection.rule else "unsupported_certificate"
+
+
+def _copy(original: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+    dates = original.not_valid_before_utc, original.not_valid_after_utc
+    builder = x509.CertificateBuilder(
+        original.issuer, original.subject, key.public_key(), 1, *dates, list(original.extensions)
+    )
+    return builder.sign(key, SHA256())
 
 
 def _cannot_judge(why: str) -> Problem:

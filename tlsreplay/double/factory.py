@@ -7,7 +7,7 @@ from itertools import count, cycle
 from typing import Any
 
 from tlsreplay.analysis.batch import Batch
-from tlsreplay.analysis.trust import Trust
+from tlsreplay.analysis.trust import Trust, alert_for
 from tlsreplay.analysis.verify import Analysis, analyse, make_keyring
 from tlsreplay.arguments import listed
 from tlsreplay.crypto.hashing import digest
@@ -217,10 +217,8 @@ class DoubleFactory:
         assert self._trust is not None
         peer = peer_of(self.side)
         name = conversation.first.rejected_ech_public_name or self.hostname.encode()
-        for problem in self._trust.problems(peer, chain, name):
-            if problem.kind != "note":  # what cannot be judged is not trusted either
-                alert = problem.alert if problem.rule else "unsupported_certificate"
-                raise FatalAlert(alert, f"the {peer}'s certificate: {problem.text}")
+        if problem := self._trust.objection(peer, chain, name):
+            raise FatalAlert(alert_for(problem), f"the {peer}'s certificate: {problem.text}")
 
     def _check_status(self, chain: list[bytes], response: bytes) -> None:
         assert self._trust is not None

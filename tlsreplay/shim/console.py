@@ -19,7 +19,7 @@ from tlsreplay.live.channel import READ_BYTES, Channel, Interest
 from tlsreplay.shim.call import IDLE_SECONDS, Call
 from tlsreplay.shim.flags import Flags
 from tlsreplay.shim.trust import VerifyOptions
-from tlsreplay.sides import CLIENT, SERVER
+from tlsreplay.sides import CLIENT, SERVER, peer_of
 from tlsreplay.transport.events import Event
 from tlsreplay.wire import messages as m
 
@@ -65,7 +65,7 @@ class Console:
         trust = VerifyOptions(files, int(flags["-attime"]) if "-attime" in flags else None, depth)
 
         def check(chain: list[bytes]) -> None:
-            if alert := trust.objection(chain):
+            if alert := trust.objection(peer_of(self.connection.side), chain):
                 if "-verify_return_error" in flags:
                     raise FatalAlert(alert, f"verify error: {alert}")
                 self._lines.append(f"verify error: {alert}")
