@@ -106,6 +106,16 @@ def test_the_keyboard_reaches_every_message(visit, version):
         page.keyboard.press("ArrowDown")
 
 
+def test_a_message_has_its_steps_of_the_key_schedule(visit):
+    transcript = record()
+    page = visit(transcript)
+    page.click("#sequence >> text=Finished")
+    page.click("#steps summary")
+    assert message_named(transcript, "Finished").verify_data.hex() in page.inner_text("#steps")
+    page.click("#sequence >> text=ChangeCipherSpec")
+    assert page.is_hidden("#steps")
+
+
 def test_the_keyboard_walks_fields_and_bytes(visit):
     transcript = record()
     page = visit(transcript)
