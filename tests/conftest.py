@@ -41,13 +41,14 @@ def pytest_xdist_auto_num_workers(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("remaining"):
-        settled = set(config.cache.get(SETTLED, []))
-        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in settled])
-        items[:] = [item for item in items if item.nodeid not in settled]
-    for item in items:
-        if item.get_closest_marker("thorough") and not config.getoption("thorough"):
-            item.add_marker(pytest.mark.skip(reason="needs --thorough"))
+    settled = set(config.cache.get(SETTLED, [])) if config.getoption("remaining") else set()
+
+    def is_wanted(item):
+        is_too_costly = item.get_closest_marker("thorough") and not config.getoption("thorough")
+        return not is_too_costly and item.nodeid not in settled
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 

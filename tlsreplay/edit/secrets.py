@@ -52,7 +52,7 @@ class KeptValues(NewValues):
             if isinstance(entry.message, m.ServerKeyExchange | m.CertificateVerify)
             and any(problem.kind == "forged" for problem in entry.event.problems)
         }
-        broken = {p.rule.id for e in recording.report.entries for p in e.event.problems if p.rule}
+        broken = {p.rule.id for e in recording.report.messages for p in e.event.problems if p.rule}
         # If the recording reuses a nonce, that stays as it is.
         self._reuses_nonces = not broken.isdisjoint(("nonce-unique", "cbc-iv-unique"))
         self._first_users: dict[tuple[Protection, bytes], int] = {}  # by sequence number

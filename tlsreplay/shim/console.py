@@ -65,7 +65,7 @@ class Console:
         trust = VerifyOptions(files, int(flags["-attime"]) if "-attime" in flags else None, depth)
 
         def check(chain: list[bytes]) -> None:
-            if alert := trust.objection(peer_of(self.connection.side), chain):
+            if alert := trust.objection(peer_of(self.side), chain):
                 if "-verify_return_error" in flags:
                     raise FatalAlert(alert, f"verify error: {alert}")
                 self._lines.append(f"verify error: {alert}")
