@@ -453,6 +453,7 @@ def test_a_rule_that_is_broken_alone(rule, forge):
         ("quic-id-frames", q.frame(RETIRE, 7)),
         ("quic-id-limit", q.new_id(b"one") + q.new_id(b"two", sequence=2)),
     ],
+    ids=lambda value: value if isinstance(value, str) else "frames",  # whose tokens are random
 )
 def test_a_breach_that_is_never_acknowledged_fails_only_when_strict(rule, frames):
     quic = confirmed((C, frames), (C, q.close()))
