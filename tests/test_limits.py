@@ -1,4 +1,8 @@
-"""Each limit of docs/limits.md, passed for real, in a process with capped memory and CPU time."""
+"""Each limit, passed in a process that is capped at 1 GiB and 60 s of processor time.
+
+The slow ones are passed at their real size only with --thorough. Those on logs, nested headers,
+warnings and UDP_BYTES are passed in the tests of their readers.
+"""
 
 import json
 import os
@@ -343,10 +347,13 @@ def test_how_far_a_file_in_a_folder_is_searched(path):
     assert "(other files skipped: 1)" in capped("verify", path.parent).stderr
 
 
-def test_the_manual_states_each_limit():
-    page = (ROOT / "docs" / "limits.md").read_text()
-    for name, value in vars(limits).items():
-        if name.isupper() and name != "MIB":
-            row = next(line for line in page.splitlines() if f"`{name}`" in line)
-            spellings = f"| {value:,} ", f"| {value >> 10} KiB ", f"| {value >> 20} MiB "
-            assert any(spelling in row for spelling in spellings), row
+def test_the_manual_has_the_right_figures():
+    names = """
+        FILE_BYTES FLOWS MESSAGE_BYTES MESSAGES HANDSHAKES DH_BITS RSA_BITS WAITING_FRAGMENTS
+        QUIC_FRAMES QUIC_IN_FLIGHT CONNECTION_BYTES OUTPUT_BYTES LOG_BYTES BISECT_CONNECTIONS
+    """
+    rows = (ROOT / "docs" / "limits.md").read_text().partition("---|\n")[2].split("\n\n")[0]
+    for name, row in zip(names.split(), rows.splitlines(), strict=True):
+        value = getattr(limits, name)
+        spellings = f"| {value:,} ", f"| {value >> 10} KiB ", f"| {value >> 20} MiB "
+        assert any(spelling in row for spelling in spellings), row

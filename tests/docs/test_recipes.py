@@ -24,8 +24,9 @@ PAGES = {
 
 
 def rows(heading):
-    """Those of the table in recipes.md that has this last column."""
-    table = PAGES["recipes"].split(f"| {heading} |\n|---|---|---|\n")[1].split("\n\n")[0]
+    """Those of the table of badssl.com's hosts that has this last column."""
+    page = (ROOT / "tests" / "live" / "badssl.md").read_text()
+    table = page.split(f"| {heading} |\n|---|---|---|\n")[1].split("\n\n")[0]
     found = [re.fullmatch(r"\| (.+?) \| `(.*)` \| `(.*)` \|", row) for row in table.splitlines()]
     return [pytest.param(shlex.split(row[2]), row[3], id=row[1]) for row in found]
 

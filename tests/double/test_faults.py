@@ -2,13 +2,15 @@
 
 import hashlib
 import hmac
+import json
+import re
 import ssl
 from contextlib import closing, suppress
 
 import pytest
 
 import tlsreplay
-from tests.support import ROOT, TRANSCRIPTS, corpus
+from tests.support import ROOT, TRANSCRIPTS, call, corpus
 from tests.support.ssl_peer import InMemory
 from tlsreplay import UsageError, messages
 from tlsreplay.double.faults.computed import COMPUTED
@@ -210,5 +212,15 @@ def test_a_hook_must_return_a_message():
 
 def test_the_manual_has_every_fault():
     page = (ROOT / "docs" / "faults.md").read_text()
-    names = [kind.syntax for kind in KINDS.values()] + [f"cert:{flaw}" for flaw in FLAWS]
+    names = [kind.syntax for kind in KINDS.values()]
     assert [name for name in (*names, *COMPUTED) if f"`{name}`" not in page] == []
+    assert f"all {len(FLAWS)} kinds" in page
+
+
+def test_the_command_lists_every_certificate_with_its_right_answer():
+    rows = {r["fault"]: r for r in map(json.loads, call("flaws", "--json").stdout.splitlines())}
+    assert rows.keys() == {f"cert:{flaw}" for flaw in FLAWS}
+    assert all(row["description"] for row in rows.values())
+    answers = [rows[f"cert:{flaw}"]["expect"] for flaw in ("expired", "intermediate", "sha1")]
+    assert answers == ["refused", "accepted", None]
+    assert re.search(r"(?s)refuses.*cert:expired +Valid in 2020.*accepts", call("flaws").stdout)

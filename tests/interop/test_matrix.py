@@ -1,4 +1,4 @@
-"""The built-in sides against real libraries. The table in docs/doubles.md is the list of tests."""
+"""The built-in sides against real libraries. The table in matrix.md is the list of tests."""
 
 import pytest
 
@@ -125,7 +125,7 @@ ROWS = {
 
 def documented_cells():
     """(row, peer, the peer's role) for each mark in the table."""
-    page = (ROOT / "docs" / "doubles.md").read_text().partition("## Tested peers")[2]
+    page = (ROOT / "tests" / "interop" / "matrix.md").read_text()
     lines = [line for line in page.splitlines() if line.startswith("|")]
     head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     factories = {"both": ["client", "server"], "client": ["client"], "server": ["server"], "": []}

@@ -116,8 +116,8 @@ def test_each_certificate_fault_is_a_host(hosts, kind):
     assert met.applied_faults == [f"cert:{kind}"]
 
 
-def test_each_host_of_the_manuals_tables_is_one(hosts):
-    page = (ROOT / "docs" / "recipes.md").read_text().partition("## In place of badssl.com")[2]
+def test_each_host_of_badssl_com_is_one(hosts):
+    page = (ROOT / "tests" / "live" / "badssl.md").read_text()
     tables = "".join(re.findall(r"\| Host \| Options .*?\n\n", page, re.DOTALL))
     rows = re.findall(r"^\| (.+?) \| `(.+?)` \|", tables, re.MULTILINE)
     assert len(rows) > 20

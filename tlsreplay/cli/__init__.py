@@ -32,6 +32,7 @@ _JOBS = {
         "replayer": "Print a program that replays a saved run of check offline.",
         "serve": "Be a server for real clients.",
         "connect": "Be a client for a real server.",
+        "flaws": "List the flawed certificates that a double can present.",
         "bisect": "Find what in a ClientHello makes a server fail.",
     },
     "Convert": {

@@ -12,12 +12,12 @@ from tlsreplay.double.faults.content import Cert
 from tlsreplay.double.faults.fault import Fault
 from tlsreplay.double.faults.table import numbered
 from tlsreplay.double.reaction import LEGAL, Demand, Progress
-from tlsreplay.double.scenarios import Mark, Scenario
+from tlsreplay.double.scenarios import Mark, Scenario, as_written
 from tlsreplay.double.scenarios.by_transport import scenarios_for
 from tlsreplay.double.scenarios.starttls import STARTTLS_REQUIRED, starttls_scenarios
 from tlsreplay.double.transports import Spoken
 from tlsreplay.protocol.rules.catalogue import Level, Rule
-from tlsreplay.sides import Side
+from tlsreplay.sides import SERVER, Side
 
 # Our own rules cannot see these defects: they take a CA, or the server's private key.
 _UNSEEN = {
@@ -89,6 +89,16 @@ def requirement(
         if group and all(each.must_refuse for each in group):
             return Requirement("refused", demand)
     return Requirement(None, demand)
+
+
+def certificate_reaction(kind: str) -> Literal["accepted", "refused"] | None:
+    """What every client has to do about a server with `cert:KIND`, if that is one thing."""
+    ours = [e for e in as_written() if e.side == SERVER and _has_faults(e, {f"cert:{kind}"})]
+    if not (ours and all(fault.has_right_answer for each in ours for fault in each.faults)):
+        return None
+    if all(each.must_complete for each in ours):
+        return "accepted"
+    return "refused" if all(each.must_refuse for each in ours) else None
 
 
 def has_its_flaw(scenario: Scenario, played: Analysis) -> bool:

@@ -1,4 +1,8 @@
-"""One call of the stand-in, as its worker sees it. start.py is the other end."""
+"""One call of the stand-in, as its worker sees it. start.py is the other end.
+
+The shim's own process serves every call. Each takes up to six of its file descriptors, of which it
+can use 1,024, or fewer under a lower `ulimit -n`. A call beyond that fails, or waits for another.
+"""
 
 import marshal
 import os

@@ -1,7 +1,17 @@
 """What the readers of DTLS and QUIC share, above all the verdict on what does not open.
 
 Real peers drop such a record or packet and go on, so only the rest of the conversation can tell a
-harmless one from damage to the file. docs/datagrams.md says just which is which.
+harmless one from damage to the file. quic/dropped.py says which is which in QUIC.
+
+A DTLS receiver did without a record if the handshake completed with no message missing, and:
+
+- its header shows no data, and it was sent before its sender's Finished was whole; or
+- it is in the clear, is rejected early data, or its header and size are those of the handshake; or
+- its sender's data goes on after it, with no record number missing.
+
+In a handshake that a fatal alert ended, it did only without a record in the clear, and only if no
+message is missing. A server that keeps no state may answer each copy of a hello with another
+cookie, so a copy that the client did not use is a note too, and not `copies-agree`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

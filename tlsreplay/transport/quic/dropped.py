@@ -1,4 +1,18 @@
-"""Whether a receiver did without a packet that does not open. docs/datagrams.md has the table."""
+"""Whether a receiver did without a packet that does not open, which makes that only a note.
+
+It never did if the sender's CRYPTO data has a gap, or if it later acknowledges a packet that did
+not open. A Handshake or 1-RTT packet whose secret is unknown is `unchecked`. Otherwise it did for:
+
+    Initial, Handshake   if the handshake completed or was refused, but for what a Retry answers
+    0-RTT                if the server rejected it or the client began anew; else as for 1-RTT
+    1-RTT                if a later packet was acknowledged, no packet number is missing around it,
+                         or the connection had been closed or refused
+    Retry, Version Negotiation
+                         if the handshake completed or was refused, and the client did not act on it
+    another version      if the client went on in a version that is supported
+    bytes after the last packet of a datagram
+                         if the handshake completed or was refused
+"""
 
 from tlsreplay.sides import CLIENT, SERVER
 from tlsreplay.transport.quic.connection import QuicState

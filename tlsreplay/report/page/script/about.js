@@ -1,4 +1,5 @@
 // The pane that explains the chosen field, shows its whole value, and copies it.
+// A page that was served over plain HTTP may not write to the clipboard, so there it only selects.
 
 const SHOWN_CHARACTERS = 40_000; // a whole record in hex; the browser is slow to wrap much more
 

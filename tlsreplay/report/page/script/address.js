@@ -1,5 +1,6 @@
 // The place and the theme, kept in the address: #message=2&field=extensions.key_share&theme=dark.
-// `byte` is an offset in the message, and `wire` one in its sender's stream.
+// Messages and a list's items count from 1, and NAME*2 is the second field of that name.
+// `byte` is an offset in the message, and `wire` one in its sender's stream, both from 0.
 
 function pathOf(message, node) {
   const keys = [];

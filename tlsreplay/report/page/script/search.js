@@ -1,5 +1,6 @@
 // Searches every message, drawn or not: names, values, and bytes given as text or as hex.
 // A match is a field (`trail`: its index at each level of the tree) or `size` bytes at an offset.
+// It ignores case, and finds nothing that is split between two messages, or records on the wire.
 
 const MOST_MATCHES = 10_000;
 const SHORTEST_TEXT = 3; // anything shorter turns up in every key and signature by chance
