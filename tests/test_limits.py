@@ -213,7 +213,7 @@ def test_a_quic_client_that_begins_again_and_again(path):
     flows = [Quic().client_hello().flows[0] for _ in range(2 * limits.QUIC_LOOKAHEAD)]
     tlsreplay.dump(tlsreplay.Transcript.from_datagrams(flows), path)
     findings = json.loads(capped("verify", "--json", path).stdout)["findings"]
-    assert (findings[0]["level"], findings[0]["flow"]) == ("error", limits.QUIC_ATTEMPTS + 1)
+    assert (findings[0]["level"], findings[0]["flow"]) == ("unchecked", limits.QUIC_ATTEMPTS + 1)
 
 
 def zlib_bomb():

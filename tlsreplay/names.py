@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from tlsreplay.errors import UsageError
 
-_MOST_LISTED = 80
+_MOST_LISTED = 120  # more than there are faults, and fewer than there are suites
 
 
 def one_of(value: str, choices: Collection[str], what: str) -> str:

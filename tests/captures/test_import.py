@@ -322,7 +322,7 @@ def test_bad_input_gets_one_line(tmp_path, out, one):
     (tmp_path / "good").write_bytes(c.pcap(sent(one)))
     for arguments, code, reason in (
         (["absent", "-o", out], 2, "absent: No such file"),
-        (["text", "-o", out], 1, "text: not a pcap or pcapng capture"),
+        (["text", "-o", out], 1, "text: unknown form: not a pcap or pcapng capture"),
         (["good", "-o", "text"], 2, "text: Not a directory"),
         (["good", "-o", out, "--keylog", "text"], 2, "text:1: not a key log"),
     ):

@@ -106,7 +106,10 @@ def test_a_changed_rsa_ciphertext_moves_the_master_secret(tmp_path):
     for ending in ("", ".keylog"):
         shutil.copy(TRANSCRIPTS / f"tls11-rsa-aes-cbc.txt{ending}", tmp_path / f"in.txt{ending}")
     done = edit(tmp_path, "flip:ClientKeyExchange.encrypted_pre_master_secret")
-    assert done.returncode == 3, done.output
+    # The manifest is not there, but the RSA key is the published one, so the secret is derived.
+    assert done.returncode == 0, done.output
+    old, new = (tlsreplay.load(tmp_path / name).keylog for name in ("in.txt", "out.txt"))
+    assert not {line.secret for line in old} & {line.secret for line in new}
 
 
 MANIFEST = """

@@ -59,6 +59,7 @@ RULES = sorted(
 NOT_IN_ONE_FILE = (
     "certificate-dates",
     "certificate-name",
+    "certificate-status",
     "certificate-trusted",
     "premaster-padding",
     "premaster-version",

@@ -150,7 +150,6 @@ def test_the_list():
         ("client -- ./absent {port}", "cannot run the client"),
         ("client --only finished --only finishd -- true {port}", "no scenario matches finishd"),
         ("client --skip * -- true {port}", "leaves no scenario"),
-        ("client --sni x -- true {port}", "for checking a server"),
         ("client --update-baseline -- true {port}", "needs --baseline"),
         ("client --baseline absent.txt -- true {port}", "absent.txt"),
         (f"client --baseline {ROOT}/pyproject.toml -- true {{port}}", "pyproject.toml:1"),

@@ -67,7 +67,8 @@ def test_a_wrong_answer_to_a_legal_hello_is_no_pass():
         running.run(TcpChannel(sock), (careless if is_offered else sound).connection(), 30)
 
     with serving(selects_grease) as address:
-        assert verdicts(prepared(address), name) == {name: "refused"}
+        results = verdicts(prepared(address), name)
+    assert results == {name: "refused", "tls13/server-hello/sent-grease-negotiated": "violated"}
 
 
 def test_a_server_with_an_ecdsa_certificate_lacks_rsa_suites(tmp_path):

@@ -14,6 +14,8 @@ from tlsreplay.double.scenarios.generated import deep_scenarios
 
 # What the verifier finds first in an empty extension, and in an alert that follows close_notify.
 INSTEAD = {"extension-offered": "message-decodes", "message-after-close": "alert-after-close"}
+# Chains on which cryptography's verifier has no verdict.
+UNJUDGED = ("-intermediate-v1", "-pss-parameters")
 WRITTEN = [each for each in all_scenarios() if Mark.SEVERAL in each.marks]
 
 
@@ -28,7 +30,10 @@ def test_it_is_sent_and_breaks_its_rule(scenario, ca):  # noqa: F811
     is_judged = not scenario.marks & {Mark.UNANSWERABLE, Mark.UNANSWERED}
     if scenario.rule and is_judged and "trusted-raw" not in scenario.name:  # which has no issuer
         found = {finding.rule for finding in report.findings}
-        assert found & {scenario.rule_id, INSTEAD.get(scenario.rule_id, "")}
+        if scenario.name.endswith(UNJUDGED):
+            assert "its trust cannot be checked" in report.findings[0].message
+        else:
+            assert found & {scenario.rule_id, INSTEAD.get(scenario.rule_id, "")}
     if scenario.must_refuse and scenario.rule_id != "renegotiation-bound":  # a double allows that
         assert result.reaction == "refused"
 

@@ -87,7 +87,12 @@ def test_a_scenario(scenario, ca):
         own = {"resumption-offer"} if scenario.name.endswith("of-session") else set()
         assert found == ({"suite-offer-version"} if too_new else own)
     elif rule and rule.id == "premaster-padding":
-        assert found == set()  # RSA decryption hides wrong padding, even from who has the key
+        # RSA decryption hides wrong padding, even from who has the key. Only its effect shows.
+        assert found == {"key-schedule"}
+    elif scenario.name.startswith("dtls13") and scenario.name.endswith("legal-overlapping"):
+        # RFC 9147 §5.5 forbids a sender to do so, and yet makes a receiver cope.
+        assert found <= {"fragment-overlap"} and result.reaction == "accepted"
+        return
     elif found == {"datagram-opens"}:  # which is all that is said of a record that was dropped
         assert rule.id in ("record-header", "record-epoch", "fragment-bounds")
     else:
@@ -108,7 +113,7 @@ def test_a_scenario(scenario, ca):
             assert not result.peer_data
             return
         assert result.peer_alert in scenario.alerts or "*" in scenario.alerts
-        assert report.status != "failed" or rule.level is Level.PROOF
+        assert report.status != "failed" or rule.level is Level.PROOF or "key-schedule" in found
 
 
 @pytest.mark.parametrize(
@@ -133,6 +138,7 @@ def test_every_rule_can_be_broken_on_purpose():
     unbroken = RULES.keys() - {scenario.rule_id for scenario in scenarios() + dtls_scenarios()}
     # No double speaks what these are about. tests/protocol/test_legacy_rules.py breaks them.
     legacy = {rule.id for rule in RULES.values() if rule.topic == RULES["raw-key-count"].topic}
+    legacy -= {"raw-key-negotiated", "raw-key-encoding", "certificate-type-offered"}
     # These take a whole run: see tests/conformance/test_violations.py.
     legacy |= {rule.id for rule in RULES.values() if rule.topic == RULES["random-fresh"].topic}
     # Recordings break these, in tests/transport.

@@ -9,6 +9,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
@@ -232,7 +233,7 @@ def test_a_dash_is_a_standard_stream_even_where_dev_cannot_open_it(tmp_path):
 
 
 def test_without_posix_the_shim_says_so(monkeypatch):
-    monkeypatch.delattr(signal, "SIGHUP")
+    monkeypatch.setattr("tlsreplay.shim.install.os", SimpleNamespace(name="nt"))
     code, output = invoke("shim", "--", "true")
     assert code == 2
     assert "needs a POSIX system" in output

@@ -54,7 +54,8 @@ def test_older_versions_cite_tls13_only_for_what_it_lays_on_them():
     older = (s for s in scenarios() if s.rule and not s.name.startswith("tls13"))
     citing = {s.rule.id for s in older if s.citation.startswith(("RFC 8446", "RFC 9846"))}
     downgrades = {"downgrade-sentinel", "downgrade-sentinel-value", "early-data-version"}
-    assert citing == downgrades | {"version-selection", "groups-duplicate"}
+    of_appendix_d5 = {"suite-strength", "legacy-version-ssl3"}  # which is about every version
+    assert citing == downgrades | of_appendix_d5 | {"version-selection", "groups-duplicate"}
 
 
 def test_a_negotiated_limit_on_records_cites_its_extension():

@@ -355,7 +355,7 @@ BROKEN = [
     ("vector-length", CERT, lambda: in_certificate(SCT, b"", vec(2, bytes(2)))),
     ("extension-empty", SH, lambda: both(TLS12, STATUS_V2, vec(2, b"\1" + vec(2, bytes(4))), b"x")),
     ("extension-empty", CR, lambda: requesting(t.STATUS, OCSP)),
-    ("extension-placement", CR, lambda: requesting(t.SNI, NAME)),
+    ("extension-placement", CR, lambda: requesting(t.GROUPS, vec(2, u16(29)))),
     ("status-type", CERT, lambda: in_certificate(t.STATUS, OCSP, b"\2" + vec(3, b"x"))),
     ("status-type", "server CertificateStatus", lambda: stapled(b"\2" + vec(3, b"x"))),
     ("extension-placement", CERT, lambda: in_certificate(58, b"\1\1", b"\1")),

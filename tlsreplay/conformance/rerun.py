@@ -99,6 +99,8 @@ def _expectation(outcome: Outcome) -> list[str]:
     scenario, attempt = outcome.scenario, outcome.attempt
     if outcome.verdict == "violated" or "/sent-" in scenario.name:
         return ["--strict"]  # what matters is what the peer sends, not how it reacts
+    if scenario.rule is None and outcome.verdict == "pass" and outcome.alert:
+        return ["--expect", "refused"]  # it is free to do either
     if scenario.rule is None or outcome.detail == DECLINED:
         return ["--expect", "accepted"]
     # `serve` cannot see a client's exit status, so a silent close tells it nothing.

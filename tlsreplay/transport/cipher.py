@@ -70,7 +70,7 @@ class RecordCipher:
         self.opened = 0  # how many records
         self._last_block = b""  # of the last of those
         self.protection: Protection | None = None
-        self._lost_sequence = False
+        self._lost_sequence = self._is_abandoned = False
 
     def _trials(self, candidates: list[Candidate]) -> Iterator[tuple[Candidate, Protection]]:
         for candidate in candidates:
@@ -108,7 +108,7 @@ class RecordCipher:
 
     def abandon(self) -> None:
         """Give up, after a record that may or may not have used up a sequence number."""
-        self.protection, self._lost_sequence = None, True
+        self.protection, self._lost_sequence, self._is_abandoned = None, True, True
 
     def why_unopened(self, record: Record) -> Problem:
         """The problem with a record that did not open. A trusted secret may open later ones."""
@@ -117,7 +117,8 @@ class RecordCipher:
         known = self.secret.known
         earlier = self.previous.opened if self.previous else 0
         position = Position(self.opened, earlier, self._last_block, has_opened=self.opened > 0)
-        self.secret.failed(partial(self._checks, record, position))
+        if not self._is_abandoned:  # or else the record that was not read may have changed the keys
+            self.secret.failed(partial(self._checks, record, position))
         if known is None or self._lost_sequence:  # a later proof cannot bring back the sequence
             self._lost_sequence = True
             return self.secret.missing

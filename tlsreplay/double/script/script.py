@@ -5,6 +5,7 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
+from tlsreplay.double.options import Handler
 from tlsreplay.double.profile import Profile
 from tlsreplay.double.script import answers, builtin
 from tlsreplay.double.script.choices import PeerChoices
@@ -46,7 +47,7 @@ def script_from_recording(
     script = ConnectionScript(
         steps,
         iter(()),
-        DataExchange(mode, _joined(theirs), len(early), handler=profile.handler),
+        DataExchange(mode, _joined(theirs), len(early), handler=_handler(mode, profile)),
         list(_notes_on_wrong_proofs(side, recorded)),
         server_hello=h.get(SERVER, m.ServerHello) if side == CLIENT else None,
         client_has_certificate=any(
@@ -109,16 +110,18 @@ def _notes_on_wrong_proofs(side: Side, script: RecordedSteps) -> Iterator[str]:
             yield f"the proof in {step.kind.__name__} is wrong, as it is in the recording"
 
 
+def _handler(mode: Mode, profile: Profile) -> Handler | None:
+    return partial(answers.answer, profile) if mode == "answer" else profile.handler
+
+
 def _default_data(
     side: Side, mode: Mode, profile: Profile, greeting: bytes, conversation: Conversation
 ) -> tuple[DataExchange, Iterable[Step]]:
     """With no recorded data, a client sends its requests and a server echoes or replies."""
     if side == CLIENT and mode == "answer":
         return DataExchange("await reply"), _request(profile, conversation)
-    if mode == "answer":
-        return DataExchange(mode, handler=partial(answers.answer, profile)), []
     if mode not in ("recorded", "any"):
-        return DataExchange(mode, handler=profile.handler), []
+        return DataExchange(mode, handler=_handler(mode, profile)), []
     if side == CLIENT:
         turns = _turns(side, profile.send or (greeting,))
         return DataExchange("until silence", whole=bool(profile.send)), turns

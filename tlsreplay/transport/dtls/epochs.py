@@ -138,7 +138,9 @@ class EpochCipher:
             sequence, header = self.number << 48 | int.from_bytes(record.sequence), b""
             if not keys.expand:
                 protection = self._dtls13(suite, secret)
-                if not expected:  # with another key for it, the number would be another too
+                # Another key for the number may undo a flipped bit by chance. But if a later
+                # record has opened, that key is right.
+                if not self._expected:
                     opens = partial(self._opens, suite, record)
                     yield Computed("", dict(protection.keys), "the tag", opens)
                 sequence = protection.open_near(record, expected)[0]

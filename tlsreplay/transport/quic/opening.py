@@ -29,7 +29,7 @@ class Opener:
     def open_long(self, packet: Packet, keys: TrafficKeys, space: Space) -> Unprotected | None:
         number_at = packet.fields[-1].end
         if not (opened := self._open(packet.data, number_at, packet.version, keys, space)):
-            keys.secret.failed(partial(_checks, packet, [number_at], packet.version, keys))
+            keys.secret.failed(partial(_checks, packet, [number_at], packet.version, keys, space))
         return opened
 
     def open_short(
@@ -48,7 +48,8 @@ class Opener:
         for size in () if keys.secret.is_contradicted else range(LONGEST_ID + 1):
             if opened := self._open(packet.data, 1 + size, version, keys, space):
                 return opened
-        keys.secret.failed(partial(_checks, packet, [1 + size for size in id_sizes], version, keys))
+        numbers_at = [1 + size for size in id_sizes]
+        keys.secret.failed(partial(_checks, packet, numbers_at, version, keys, space))
         return None
 
     def _segment_ends(self, packet: Packet, id_size: int) -> Iterator[int]:
@@ -85,8 +86,10 @@ class Opener:
 
 
 def _checks(
-    packet: Packet, numbers_at: list[int], version: int, keys: TrafficKeys
+    packet: Packet, numbers_at: list[int], version: int, keys: TrafficKeys, space: Space
 ) -> Iterator[Step]:
-    for suite, secret in suspects(keys):
+    """Another header key may undo a flipped bit by chance. If any packet opens, these are right."""
+    has_opened = any(seen.kind is packet.kind for seen in space.opened.values())
+    for suite, secret in () if has_opened else suspects(keys):
         trial = PacketKeys(version, suite, secret, keys.sender)
         yield from (trial.check(packet.data, number_at) for number_at in numbers_at)
