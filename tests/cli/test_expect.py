@@ -52,9 +52,8 @@ def test_serve_says_that_a_client_refused_after_the_handshake():
     assert "the client refused the fault" in output
 
 
-RULES = sorted(
-    {each.rule_id for each in scenarios() if each.rule and "unanswerable" not in each.marks}
-)
+NOT_ALONE = {"unanswerable", "several"}
+RULES = sorted({each.rule_id for each in scenarios() if each.rule and not each.marks & NOT_ALONE})
 # One file does not show these: they take a CA, a private key, or the connection before.
 NOT_IN_ONE_FILE = (
     "certificate-dates",

@@ -3,7 +3,7 @@
 import pytest
 
 import tlsreplay
-from tests.conformance.test_own_sides import ANSWERS, able
+from tests.conformance.test_own_sides import ANSWERS, LENIENT, able
 from tests.support import call, sampled
 from tlsreplay.conformance.fixture import ClientScenario, ServerScenario
 from tlsreplay.conformance.runner import battery
@@ -12,8 +12,10 @@ from tlsreplay.live import running, sockets
 
 
 def scenarios_for(side):
-    chosen = battery(side, over={"dtls": "any"})
-    if side == "server":  # it would have to play a recording, which no double does over DTLS
+    chosen = battery(side, skip=LENIENT, over={"dtls": "any"})
+    # The fixtures have no way to name another host.
+    chosen = [e for e in chosen if e.peer_setup.options.get("sni", "localhost") == "localhost"]
+    if side == "server":  # it would have to play a recording, as in test_own_sides.py
         chosen = [each for each in chosen if ANSWERS.keys().isdisjoint(each.needs)]
     return pytest.mark.parametrize("scenario", sampled(chosen, 70), ids=lambda each: each.name)
 

@@ -34,15 +34,23 @@ def able(scenario, ca):
     } | options
 
 
-def name_asked_for(scenario):
-    """The --sni of a run against a client that does not connect to localhost."""
-    name = scenario.peer_setup.options.get("sni", "localhost")
-    return {} if name == "localhost" else {"sni": name}
+def insisted_on(scenario):
+    """What every double needs for a client that asks for ECH, or for another name."""
+    options = scenario.peer_setup.options
+    return {
+        name: options[name]
+        for name in ("sni", "ech")
+        if options.get(name, "localhost") != "localhost" and scenario.side == "server"
+    }
+
+
+# A double renegotiates with an old peer, and resumes under any name, so that recordings of those
+# can be played. It has one CA for all names.
+LENIENT = ["renegotiation-bound", "*/resumption-server-name-other-name", "*-under-other-name"]
 
 
 def scenarios_for(side):
-    """A double renegotiates with an old peer too, so that recordings of those can be played."""
-    chosen = sampled(battery(side, skip=["renegotiation-bound"]), 65)
+    chosen = sampled(battery(side, skip=LENIENT), 65)
     return pytest.mark.parametrize("scenario", chosen, ids=lambda each: each.name)
 
 
@@ -51,7 +59,8 @@ def recording_for(scenario):
     for name in ANSWERS.keys() & scenario.needs:
         (offer, answer), tls = ANSWERS[name], scenario.setup.options["tls"]
         holder = "EncryptedExtensions" if tls == "1.3" else "ServerHello"
-        client = make_factory("client", None, faults=f"add-extension:ClientHello:{name}={offer}")
+        offering = f"add-extension:ClientHello:{name}={offer}"
+        client = make_factory("client", None, tls=tls, faults=offering)
         faults = f"add-extension:{holder}:{name}={answer}"
         server = make_factory("server", None, tls=tls, faults=faults)
         return converse(client.connection(), server.connection())[1].transcript
@@ -70,7 +79,7 @@ def test_our_client(scenario, client_files):
         assert result.peer_data and not result.peer_alert
 
     peer = FunctionClient(client, client_files, 30)
-    peer.options |= name_asked_for(scenario)
+    peer.options |= insisted_on(scenario)
     outcome = Runner(peer).run_one(scenario)
     assert outcome.verdict == "pass", outcome.detail
 

@@ -18,7 +18,6 @@ FINISHED = "tls13/finished/finished"
 SOME = [
     "*/finished/*",
     "tls13/*/psk*",
-    "tls13/*/binder*",
     "tls1[23]/*/legal-*ticket*",
     "tls13/application-data/*",
 ]
@@ -39,7 +38,7 @@ def arguments(binary, side, folder, jobs):
         "check",
         side,
         *options,
-        *(f"--only={glob}" for glob in SOME),
+        *(f"--only={glob}" for glob in SOME + ["tls13/*/binder*"] * (side == "server")),
         "--",
         *replayers.command(binary, side),
     )

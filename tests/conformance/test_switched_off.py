@@ -4,7 +4,7 @@ from fnmatch import fnmatchcase
 
 import pytest
 
-from tests.conformance.test_own_sides import able, name_asked_for, recording_for
+from tests.conformance.test_own_sides import able, insisted_on, recording_for
 from tests.support import sampled
 from tests.support.switches import OwnSide, switched_off
 from tlsreplay.conformance.judge import ENDED_EARLY
@@ -22,13 +22,15 @@ NO_WAY_ON = {
     " client:tls12/application-data/record-mac-in-clear client:tls13/*/record-mac-in-clear",
     "cryptography computes no secret from such a value": "/public-value-cut /public-value-long"
     " /public-value-infinity /public-value-off-curve* /public-value-mlkem-* /vector-length-point"
-    " server-hello/vector-length-key-share",
+    " server-hello/vector-length-key-share /public-value-order-t*",
+    "our client would go on with zeros, as another scenario expects": "key-share-empty-secret",
     "the server is left with nothing to choose from": "server:*/vector-length-suites"
     " server:*/vector-length-alpn-list server:tls13/*/vector-length-s*"
     " server:*/extension-required-groups server:*/extension-required-schemes",
     "there is no key to go on with": "/vector-length-empty-entry /message-order-key-exchange-first"
     " server:tls12/*/message-order-swapped",
-    "a second check refuses it": "/extension-offered-quic"
+    "a second check refuses it": "/extension-offered-quic /extension-offered-status -unasked-status"
+    " /ech-inner-version /ech-binding /ech-second-offer"
     " server:tls1[012]/certificate/message-order-[sn]*",
     "our server then declines the session, which is right too": "/binder-long"
     " /extended-master-secret-dropped",
@@ -50,7 +52,7 @@ def outcome(side, scenario, ca):
     peer = OwnSide(side, recording, **given)
     if side == "server" and given.get("client_auth"):
         peer.options["client_auth"] = True
-    peer.options |= name_asked_for(scenario)
+    peer.options |= insisted_on(scenario)
     if scenario.rule_id == "certificate-status":
         peer.options["staple"] = True  # as for a client that requires that
     with switched_off(scenario.rule_id, side):

@@ -66,6 +66,7 @@ def test_tlslite(row, client_files, server_files):
         else:
             echo = checked_peers.tlslite_echo(server_files.certificate_and_key())
             peer = RunningServer(stack.enter_context(checked_peers.serving(echo)), 30, {})
+        [name] = (each.name for each in battery(side, [name]))
         before = checked_peers.verdicts(peer, name)[name]
         with checked_peers.tlslite_without(function, message):
             after = checked_peers.verdicts(peer, name)[name]

@@ -230,7 +230,9 @@ def test_any_fault_of_tls_is_sent_or_refused_by_name(case):
         return
     result, control = play(setup + tested), play(setup)
     is_changed = result.transcript.flows != control.transcript.flows
-    assert is_changed == bool(set(result.applied_faults) & set(tested))
+    is_earlier = all(fault.nth_connection == 1 for fault in scenario.faults)
+    is_applied = bool(set(result.applied_faults) & set(tested))
+    assert is_changed == is_applied or (is_earlier and scenario.connections == 2)
     assert is_changed or (scenario.side, f"d{scenario.name}") not in FOR_DTLS_TOO
     assert result.report.status != "unreadable"
 

@@ -15,7 +15,9 @@ from tlsreplay.double.scenarios.generated import deep_scenarios
 # What the verifier finds first in an empty extension, and in an alert that follows close_notify.
 INSTEAD = {"extension-offered": "message-decodes", "message-after-close": "alert-after-close"}
 # Chains on which cryptography's verifier has no verdict.
-UNJUDGED = ("-intermediate-v1", "-pss-parameters")
+UNJUDGED = ("-intermediate-v1", "-pss-parameters", "-forged-generator", "-unknown-algorithm")
+# A client that connects to an address sends no server_name, so a transcript does not show it.
+BY_ADDRESS = ("-wildcard-ip", "-ip-as-name", "-wrong-ip")
 WRITTEN = [each for each in all_scenarios() if Mark.SEVERAL in each.marks]
 
 
@@ -32,7 +34,7 @@ def test_it_is_sent_and_breaks_its_rule(scenario, ca):  # noqa: F811
         found = {finding.rule for finding in report.findings}
         if scenario.name.endswith(UNJUDGED):
             assert "its trust cannot be checked" in report.findings[0].message
-        else:
+        elif not scenario.name.endswith(BY_ADDRESS):
             assert found & {scenario.rule_id, INSTEAD.get(scenario.rule_id, "")}
     if scenario.must_refuse and scenario.rule_id != "renegotiation-bound":  # a double allows that
         assert result.reaction == "refused"

@@ -4,15 +4,16 @@ import pytest
 
 from tests.double.test_scenarios import TRUST_RULES, ca, play  # noqa: F401
 from tests.support import sampled
+from tlsreplay.double.scenarios import Mark
 from tlsreplay.double.scenarios.quic import quic_scenarios
 
 # Their receiver discards the packet, so `verify` sees one that it did without.
 DISCARDED = ("record-mac", "quic-retry-tag", "quic-retry", "quic-initial-size")
+# test_families.py has those that break several rules.
+SINGLE = [each for each in quic_scenarios() if Mark.SEVERAL not in each.marks]
 
 
-@pytest.mark.parametrize(
-    "scenario", sampled(quic_scenarios(), 25), ids=lambda each: f"{each.side}:{each.name}"
-)
+@pytest.mark.parametrize("scenario", sampled(SINGLE, 25), ids=lambda s: f"{s.side}:{s.name}")
 def test_a_scenario(scenario, ca):  # noqa: F811
     rule = scenario.rule_id
     result, report = play(scenario, ca if rule in TRUST_RULES else None)

@@ -22,6 +22,11 @@ from tlsreplay.protocol.rules.catalogue import RULES, Level
 from tlsreplay.sides import peer_of
 
 TRUST_RULES = ("certificate-trusted", "certificate-dates", "certificate-name", "certificate-status")
+# A second rule that says the same thing more narrowly.
+IMPLIED = {
+    "extension-offered-quic": "quic-parameters-transport",
+    "root-appended": "certificate-chain-order",
+}
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +94,9 @@ def test_a_scenario(scenario, ca):
     elif rule and rule.id == "premaster-padding":
         # RSA decryption hides wrong padding, even from who has the key. Only its effect shows.
         assert found == {"key-schedule"}
+        if "alone" in scenario.name:  # no Finished follows, so a right server says nothing
+            assert (result.reaction, result.peer_alert) == ("untested", None)
+            return
     elif scenario.name.startswith("dtls13") and scenario.name.endswith("legal-overlapping"):
         # RFC 9147 §5.5 forbids a sender to do so, and yet makes a receiver cope.
         assert found <= {"fragment-overlap"} and result.reaction == "accepted"
@@ -96,7 +104,8 @@ def test_a_scenario(scenario, ca):
     elif found == {"datagram-opens"}:  # which is all that is said of a record that was dropped
         assert rule.id in ("record-header", "record-epoch", "fragment-bounds")
     else:
-        assert found == ({rule.id} if rule else set())
+        implied = {other for end, other in IMPLIED.items() if scenario.name.endswith(end)}
+        assert found - implied == ({rule.id} if rule else set())
     if rule is None:
         assert (result.reaction, report.status, report.outcome) == (
             "accepted",

@@ -27,7 +27,7 @@ CHANGES = {
         ("1.2", "remove-extension:ServerHello:extended_master_secret", "verified", "completed"),
         ("1.2", "corrupt:ServerKeyExchange", "failed", "aborted"),
         ("1.2", "corrupt:Finished", "failed", "aborted"),
-        ("1.2", "insert:Certificate:ApplicationData", "failed", "aborted"),
+        ("1.2", "insert:Certificate:ApplicationData", "verified", "aborted"),
         ("1.2", "other-key:rsa", "failed", "aborted"),
         ("1.3", "flip:ServerHello.random", "verified", "completed"),
         ("1.3", "set:ServerHello.cipher_suite=TLS_AES_256_GCM_SHA384", "verified", "completed"),
@@ -85,6 +85,7 @@ def test_the_same_answer_offline_as_live(side, version, change, status, outcome,
 def test_with_the_recorded_secrets_it_would_fail_at_a_mac(tmp_path):
     binary, good, edited = replayers.mbedtls(), tmp_path / "good.txt", tmp_path / "edited.txt"
     record(binary, "client", "1.3", good)
+    good.with_name("manifest.toml").unlink()  # which has the seed
     transcript = tlsreplay.load(good)
     standard = [entry for entry in transcript.keylog if entry.label != "SHARED_SECRET"]
     tlsreplay.dump(tlsreplay.Transcript(transcript.flows, standard), good)

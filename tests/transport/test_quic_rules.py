@@ -171,7 +171,7 @@ def two_updates():
         (C, q.stream(b"ping"), ONE),
         (S, q.ack(0), ONE),
         (C, q.ack(1), TWO),
-        (S, q.stream(b"pong"), TWO),
+        (S, q.ack(1) + q.stream(b"pong"), TWO),
     )
 
 

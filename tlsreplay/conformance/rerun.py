@@ -11,6 +11,7 @@ from tlsreplay.conformance.peer import files_for
 from tlsreplay.double.demands import demand_of
 from tlsreplay.double.factory import make_factory
 from tlsreplay.double.reaction import read
+from tlsreplay.double.scenarios import Mark
 from tlsreplay.errors import UsageError
 from tlsreplay.formats.store import write_atomically
 from tlsreplay.live.placeholders import Placeholders, holds
@@ -101,7 +102,8 @@ def _expectation(outcome: Outcome) -> list[str]:
         return ["--strict"]  # what matters is what the peer sends, not how it reacts
     if scenario.rule is None and outcome.verdict == "pass" and outcome.alert:
         return ["--expect", "refused"]  # it is free to do either
-    if scenario.rule is None or outcome.detail == DECLINED:
+    may_drop = Mark.UNANSWERED in scenario.marks and outcome.verdict == "pass" and not outcome.alert
+    if scenario.rule is None or outcome.detail == DECLINED or may_drop:
         return ["--expect", "accepted"]
     # `serve` cannot see a client's exit status, so a silent close tells it nothing.
     went_on_silently = (

@@ -73,7 +73,8 @@ class Ledger:
         """The problem stands unless the receiver had told so much. `{}` in its text is how much."""
         if not self.lacks(sent, topic, count):
             return
-        if sent.receiver == self._own:
+        # What follows a malformed frame of our own is not read, but the peer may have read on.
+        if sent.receiver == self._own and not self._spaces[sent.receiver].undecoded:
             yield _with_count(problem, self.told(sent.receiver, topic))
         else:
             self._needs.append(_Entry(sent, topic, count, problem))
