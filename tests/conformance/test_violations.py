@@ -67,6 +67,13 @@ def test_a_defective_hello_fails_the_run_once():
     assert not list(baseline.unknown())
 
 
+@pytest.mark.parametrize(("second", "rules"), [("0100", []), ("0250", ["alert-after-close"])])
+def test_only_close_notify_may_follow_its_own_fatal_alert(second, rules):
+    peer = own("client", "insert:Finished:record-21=0228", f"insert:Finished:record-21={second}")
+    breaches = peer.play(Plan(Setup({"tls": "1.3"}))).seen.breaches
+    assert [each.rule_id for each in breaches if each.message == "Alert"] == rules
+
+
 NUMBERS = count()
 CONSTANT = lambda size: bytes(range(1, size + 1))  # noqa: E731
 

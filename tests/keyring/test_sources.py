@@ -13,7 +13,7 @@ from tests.support.forger import SSL3, TLS12, TLS13, C, Forger, S, identity, u16
 from tlsreplay.analysis.batch import Batch
 from tlsreplay.analysis.verify import make_keyring
 from tlsreplay.keyring import chacha8rand
-from tlsreplay.keyring.keyfiles import read_private_keys
+from tlsreplay.keyring.keyfiles import read_any_keys
 
 KEY = identity("rsa")[0]
 OTHER = rsa.generate_private_key(65537, 1024)
@@ -176,7 +176,7 @@ def test_a_go_source_that_gives_its_key_as_numbers(tmp_path):
                 bigFromString("{numbers.q}"),
                 bigFromString("{numbers.p}"),"""
     )
-    (key,) = read_private_keys(tmp_path / "old_test.go")
+    (key,) = read_any_keys(tmp_path / "old_test.go")
     assert key.decrypt(ENCRYPTED, padding.PKCS1v15()) == PREMASTER
 
 

@@ -95,6 +95,8 @@ class _Witness:
     def _received(self, event: Event) -> None:
         if self.has_sent_flaw or self._endpoint.failure or event.is_incidental:
             return
+        if isinstance(event.message, m.Alert) and event.message.reason == "close_notify":
+            return  # after its own fatal alert a peer has to close, and this is one way to
         for problem in event.problems:
             if problem.rule and self._is_its_own(problem):
                 name = problem.earlier.name if problem.earlier else event.name

@@ -32,13 +32,8 @@ _GO_NUMBERS = re.compile(
 )
 
 
-def read_private_keys(path: StrPath) -> list[Any]:
-    """Every key at `path`. Finding none is an error."""
-    return private_keys_in(_contents(path), path)
-
-
 def read_any_keys(path: StrPath) -> list[Any]:
-    """The same, but there may be none, as in a file of hex."""
+    """Every key at `path`. There may be none, as in a file of hex."""
     return [key for content in _contents(path) for key in _keys_in(content)]
 
 
