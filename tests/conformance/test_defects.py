@@ -143,6 +143,28 @@ def test_static_ecdh_where_the_server_key_exchange_is_missing():
     )
 
 
+@pytest.mark.parametrize("side", ["client", "server"])
+@pytest.mark.parametrize("variant", ["rsa-key-for-ecdsa", "ecdsa-key-for-rsa"])
+def test_a_scheme_of_another_family_in_tls13(side, variant):
+    """CVE-2022-25638: no branch verified a signature whose scheme did not fit the key."""
+
+    def enforce(original, endpoint, event):
+        is_misfit = any(each.rule and each.rule.id == "scheme-key" for each in event.problems)
+        is_skipped = is_misfit and endpoint.side == side
+        original(endpoint, event._replace(problems=[]) if is_skipped else event)
+
+    name = f"tls13/certificate/signature-{variant}"
+    peer = OwnSide(side)
+    if side == "server":
+        peer = OwnSide(side, client_auth=True, data="echo")
+        peer.options["client_auth"] = True
+    assert outcome(peer, name).verdict == "pass"
+    with around(Endpoint, "_enforce_rules", enforce):
+        faulty = outcome(peer, name)
+    assert faulty.verdict == "accepted", faulty.detail
+    assert impact_of(faulty, requires_certificate=True).severity == "high"
+
+
 class Panic(BaseException):
     pass
 

@@ -8,10 +8,12 @@ import pytest
 from tlsreplay.conformance.baseline import Baseline
 from tlsreplay.conformance.judge import Outcome
 from tlsreplay.conformance.junit import junit
-from tlsreplay.conformance.precedents import precedents
+from tlsreplay.conformance.precedents import precedents, precedents_of
 from tlsreplay.conformance.report import CheckReport
 from tlsreplay.conformance.runner import battery
+from tlsreplay.conformance.violations import is_violation_name
 from tlsreplay.double.scenarios import as_written
+from tlsreplay.double.scenarios.by_transport import all_scenarios
 from tlsreplay.protocol.rules.catalogue import RULES, Severity
 
 SKIPPED_PROOF = "tls12/certificate-verify/message-order-skipped"
@@ -69,9 +71,25 @@ def test_a_rule_whose_alert_speaks_of_security_says_what_is_lost():
 
 
 def test_each_precedent_is_about_some_scenario():
+    known = all_scenarios()
     for precedent in precedents():
         for glob in precedent.globs:
-            assert any(map(precedent._replace(globs=[glob]).is_about, as_written())), glob
+            is_about = precedent._replace(globs=[glob]).is_about
+            assert is_violation_name(glob) or any(map(is_about, known)), glob
+
+
+@pytest.mark.parametrize(
+    ("side", "name", "verdict", "published"),
+    [
+        ("client", "tls13/server-hello/survives-no-renegotiation-first", "crashed", "2020-24659"),
+        ("client", "dtls12/hello-verify-request/message-decodes-empty", "crashed", "2023-1534"),
+        ("server", "tls12/finished/record-mac-like-only-padding", "violated", "2016-2107"),
+        ("server", "tls12/client-key-exchange/premaster-padding-long", "violated", "2017-1000385"),
+    ],
+)
+def test_a_failure_names_its_precedent(side, name, verdict, published):
+    [scenario] = battery(side, [name], over={"dtls": "1.2"} if name[0] == "d" else {})
+    assert published in "".join(precedents_of(Outcome(scenario, verdict, "")))
 
 
 FAILURES = [
