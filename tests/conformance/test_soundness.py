@@ -85,6 +85,13 @@ def check_server(*options, manner="pass", before="pass", start="", only=SAMPLE, 
         ('Exception in thread "main" java.lang.NullPointerException\n\tat A.b', "NullPointer"),
         ("TypeError: Cannot read properties of undefined\n    at parse (a.js:1)", "TypeError"),
         ("panic: runtime error: index out of range [4] with length 4", "index out of range"),
+        ("panic: interface conversion: crypto.PublicKey is *rsa.PublicKey, not X", "conversion"),
+        ("SIGSEGV: segmentation violation\nPC=0x40 m=0 sigcode=1", "SIGSEGV"),
+        ("Segmentation fault", "Segmentation fault"),
+        ("run.sh: line 3:  4711 Aborted                 ./client", "Aborted"),
+        ("[alert] 7#0: worker process 8 exited on signal 11", "signal 11"),
+        ("[notice] 7#0: worker process 8 exited on signal 15", None),
+        ("D-Bus error: no session\nAborted: bad certificate", None),
         (TRACEBACK + "ssl.SSLError: [SSL: DIGEST_CHECK_FAILED]", None),
         (f"{TRACEBACK}KeyError: 9\n\nDuring handling of that\n\n{TRACEBACK}TLSError: no", None),
         ('Exception in thread "main" javax.net.ssl.SSLException\nCaused by: java.nio.Buf', None),
@@ -114,6 +121,33 @@ def test_a_client_after_its_alert(manner, result, tmp_path):
     assert f"{FINISHED}: {result}" in run.stdout
     assert ("parse_finished" in run.stdout) == ("Sanitizer" in manner)
     assert (tmp_path / "page.html").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ('{ "$@"; } 2>/dev/null; exit $?', "SIGBUS"),
+        pytest.param('"$@" || exit 1', "SIGSEGV", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_client_that_a_shell_runs(script, name):
+    source = CLIENT.replace("MANNER", f"import signal; signal.raise_signal(signal.{name})")
+    client = "sh", "-c", script, "sh", "{python}", "-S", "-c", source, "{port}", "{ca}"
+    run = call("check", "client", "--only", FINISHED, "--", *client)
+    assert f"{FINISHED}: crashed" in run.stdout
+
+
+def test_a_crash_in_a_connection_that_only_serves_to_compare(client_files):
+    def client(target):
+        try:
+            ssl_client(target)
+        except ssl.SSLError as error:
+            raise (IndexError() if "INTERNAL_ERROR" in str(error) else error) from None
+
+    chosen = battery("client", ["tls1[23]/application-data/error-alert-fatal"])
+    outcomes = Runner(FunctionClient(client, client_files, 30)).run(chosen)
+    assert {each.verdict for each in outcomes} == {"crashed"}
+    assert "alert:ApplicationData:internal_error" in outcomes[0].detail
 
 
 def test_a_python_client_with_a_bug(client_files):
@@ -263,8 +297,9 @@ def random_secret_for_a_bad_value():
 
 
 @pytest.mark.thorough
-def test_a_death_before_the_first_scenario_hides_no_version(tmp_path):
+def test_a_death_before_the_first_scenario_is_told_and_hides_no_version(tmp_path):
     mark = repr(str(tmp_path / "died"))
     before = f"if number == 2 and not os.path.exists({mark}): open({mark}, 'x'); os.abort()"
-    _, results = check_server("--jobs=1", before=before)
-    assert results == SAMPLE
+    run, results = check_server("--jobs=1", before=before)
+    assert [result for name, result in results.items() if result != SAMPLE[name]] == ["untested"]
+    assert run.returncode == 3 and "killed by signal 6" in run.stderr

@@ -28,13 +28,14 @@ def references(faults: Sequence[Fault]) -> list[Fault] | None:
 
 def compared(
     outcome: Outcome,
-    usual: Attempt,
     others: Sequence[Fault],
+    shared: Callable[[Sequence[Fault]], Attempt],
     play: Callable[[Sequence[Fault]], Attempt],
 ) -> Outcome:
-    """`usual` is an attempt with the `others`, and `play` makes a new one."""
+    """`shared` gives an attempt that other scenarios have too, and `play` makes a new one."""
     if outcome.verdict not in ("pass", "wrong-alert"):
         return outcome
+    usual = shared(others)
     own, theirs = {_reaction(outcome.attempt)}, {_reaction(usual)}
     for _ in range(_CONFIRMATIONS):
         if own.isdisjoint(theirs):

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from tlsreplay.conformance.peer import Attempt
 from tlsreplay.live.external import External
 
-_FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGILL, signal.SIGFPE)
+_FATAL_NAMES = ("SIGSEGV", "SIGABRT", "SIGILL", "SIGFPE", "SIGBUS", "SIGTRAP")
+_FATAL_SIGNALS = [each for each in signal.Signals if each.name in _FATAL_NAMES]
 _SHOWN_LINES = 8
 _LINES_BEFORE = 6  # Python names the error last, after the calls that led to it
 PYTHON_BUGS: tuple[type[Exception], ...] = (
@@ -31,7 +32,14 @@ _REPORTS = [
     r"^==\d+== (?:Invalid (?:read|write|free)|Conditional jump or move depends)",
     r": Assertion .* failed|^Assertion failed: |\*\*\* (?:stack smashing|buffer overflow) detected",
     r"^(?:free\(\): |malloc\(\): |double free or corruption)",
-    # Go and Rust
+    # A shell or a master process, of its child
+    r"(?<![\w-])(?:Segmentation fault|Bus error|Illegal instruction|Floating point exception)\b",
+    r"\(core dumped\)|: +\d+ (?:Aborted|Abort trap)\b",
+    rf"exited on signal (?:{'|'.join(str(each.value) for each in _FATAL_SIGNALS)})\b",
+    # Go, which catches a fatal signal and exits with 2, and Rust
+    rf"^(?:{'|'.join(_FATAL_NAMES)}): .*\nPC=",
+    r"(?:^panic|panic serving .*): (?:interface conversion: |assignment to entry in nil map"
+    r"|(?:send on|close of) closed channel)",
     r"^panic: runtime error: |panic serving .*: runtime error: |^fatal error: |^WARNING: DATA RACE",
     r"index out of bounds: the len|range \w+ index \d+ out of range |slice index starts at \d+"
     r"|attempt to \w+ (?:\w+ )?with overflow|attempt to divide by zero|internal error: entered unr"

@@ -83,6 +83,7 @@ class Peer:
     def __init__(self, timeout: float, transport: Transport = TLS) -> None:
         self.timeout, self.transport = timeout, transport
         self.options: dict[str, Any] = {"data": "answer"}  # what every double needs to talk to it
+        self.first_crash: Attempt | None = None  # the first after which it was started again
         self.stop = threading.Event()  # set to end the connections that are under way
 
     def attempt(self, factory: DoubleFactory, connections: int) -> Attempt:

@@ -92,7 +92,19 @@ class Runner:
         if not self.stopped:
             self._investigate(self.peer.trouble(_SOON), [])
         outcomes = _with_crashed_controls(self._outcome(scenario) for scenario in chosen)
-        return outcomes + self.trials.violated()
+        return self._with_untold_crash(outcomes) + self.trials.violated()
+
+    def _with_untold_crash(self, outcomes: list[Outcome]) -> list[Outcome]:
+        """A server that had to be started again, as before the first scenario, has not passed."""
+        crash = self.peer.first_crash
+        if not crash or any(each.verdict in ("crashed", "untested") for each in outcomes):
+            return outcomes
+        detail = f"no scenario does this alone, but in this run {crash.crash}"
+        told = next((each for each in outcomes if not each.fails(strict=False)), None)
+        return [
+            Outcome(each.scenario, "untested", detail, crash) if each is told else each
+            for each in outcomes
+        ]
 
     def _outcome(self, scenario: Scenario) -> Outcome:
         if played := self._played.get(scenario.name):

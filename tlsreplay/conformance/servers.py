@@ -29,6 +29,7 @@ _RETRY_SECONDS = 0.1
 _SHORT_TRIES = 2
 _POLL_SECONDS = 0.01
 _REPORT_SECONDS = 0.2  # for the rest of a report, once its first line is there
+_STATUS_SECONDS = 0.05  # its sockets close before its status can be had
 _OVERLAP = 1000  # a report may have been half printed when we last looked
 _SHOWN_LINES, _LINE_CHARACTERS = 6, 300
 
@@ -225,6 +226,7 @@ class CommandServer(RunningServer):
 
     def recover(self) -> Attempt | None:
         if not self._why_stopped and not self.stop.is_set():
+            self.first_crash = self.first_crash or self.trouble(_STATUS_SECONDS)
             self._why_stopped = self._start()
         return self._why_stopped
 

@@ -28,6 +28,16 @@ _DISTRUST = ("bad_certificate", "unknown_ca", "certificate_unknown", "certificat
 _SAME_TRUST = Skip(
     "the server does not refuse our certificate for other.test", "have it trust another CA there"
 )
+_CRASHES_ON_ANOTHER = Skip(
+    "the client crashes in a connection that these are compared with", "mend that crash"
+)
+
+
+class _Crashed(Exception):
+    """In an attempt that only helps to judge a scenario. That is no evidence, and must be told."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
 
 
 def version_of(scenario: Scenario) -> str | None:
@@ -49,11 +59,17 @@ class Trials:
         self._kept: list[Attempt] = []
 
     def outcome(self, scenario: Scenario) -> Outcome:
+        try:
+            return self._with_or_without_psk(scenario)
+        except _Crashed as crashed:
+            return skipped(scenario, _CRASHES_ON_ANOTHER, crashed.attempt, crashed.attempt.crash)
+
+    def _with_or_without_psk(self, scenario: Scenario) -> Outcome:
         outcome = self._outcome(scenario)
         if "psks" in self.peer.options and outcome.skip in (NO_ROOM, controls.NO_FLAW_WITH_PSK):
             # A peer that also goes on without its PSK has to check what takes the PSK's place.
             other = scenario._replace(setup=without_psk(scenario.setup))
-            if not self._once(other.setup, other.connections).failure:
+            if not _unless_crashed(self._once(other.setup, other.connections)).failure:
                 return self._outcome(other)
         return outcome
 
@@ -83,7 +99,7 @@ class Trials:
             return outcome
         if Mark.IF_FULL_REFUSED in scenario.marks:
             anew = scenario.setup._replace(options=scenario.setup.options | {"resume": False})
-            full = self._once(anew, 1, scenario.faults)
+            full = self._reference(anew, 1, scenario.faults)
             if not full.result or full.timeline.alert not in _DISTRUST:
                 return skipped(scenario, _SAME_TRUST, full)
         outcome = self._with_fault(scenario, control)
@@ -92,9 +108,9 @@ class Trials:
                 break
             outcome = self._with_fault(scenario, control, guess)
         if others := alike.references(scenario.faults):
-            play = partial(self._attempt, scenario.setup, scenario.connections)
-            usual = self._once(scenario.setup, scenario.connections, others)
-            return alike.compared(outcome, usual, others, play)
+            play = partial(self._reference_anew, scenario.setup, scenario.connections)
+            shared = partial(self._reference, scenario.setup, scenario.connections)
+            return alike.compared(outcome, others, shared, play)
         return outcome
 
     def _with_fault(self, scenario: Scenario, control: Attempt, guess: int = 0) -> Outcome:
@@ -113,8 +129,10 @@ class Trials:
         # In QUIC, to close without an error is to have found none.
         if reading.is_unclear and "quic" not in setup.options:
             probes = Probes(
-                alone=lambda fault: self._once(setup, connections, [in_last(fault)]),
-                after_faults=lambda f: self._attempt(setup, connections, [*faults, in_last(f)]),
+                alone=lambda fault: self._reference(setup, connections, [in_last(fault)]),
+                after_faults=lambda f: self._reference_anew(
+                    setup, connections, [*faults, in_last(f)]
+                ),
             )
             return judge_ending(scenario, attempt, control, probes)
         stricter = demand._replace(may_speak_first=False)
@@ -122,7 +140,7 @@ class Trials:
             # Its data shows that it went on, unless it also sends data if we stop before the flaw.
             before = attempt.timeline.entries[: attempt.timeline.entries.index(Entry(Kind.FAULT))]
             due = "ApplicationData" if Entry(Kind.WE_SENT, "Finished") in before else "Finished"
-            stopped = self._once(setup, connections, [in_last(f"close:{due}")])
+            stopped = self._reference(setup, connections, [in_last(f"close:{due}")])
             if stopped.result and not stopped.timeline.peer_sent_data:
                 demand = stricter
         return judge(scenario, attempt, demand)
@@ -173,11 +191,18 @@ class Trials:
             return str(error)
         return None
 
+    def _reference(self, setup: Setup, connections: int, faults: Sequence[Fault]) -> Attempt:
+        """An attempt with other faults than the scenario's, to compare that with."""
+        return _unless_crashed(self._once(setup, connections, faults))
+
+    def _reference_anew(self, setup: Setup, connections: int, faults: Sequence[Fault]) -> Attempt:
+        return _unless_crashed(_naming(faults, self._attempt(setup, connections, faults)))
+
     def _once(self, setup: Setup, connections: int, faults: Sequence[Fault] = ()) -> Attempt:
         key = repr((setup, connections, faults))
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._shared:
-                self._shared[key] = self._attempt(setup, connections, faults)
+                self._shared[key] = _naming(faults, self._attempt(setup, connections, faults))
             return self._shared[key]
 
     def _attempt(
@@ -198,3 +223,16 @@ class Trials:
         family = self.peer.transport.name + (version or "").replace(".", "")
         self.violations.add(family, plan, attempt)
         return attempt
+
+
+def _naming(faults: Sequence[Fault], attempt: Attempt) -> Attempt:
+    """A report shows the scenario's own faults, so a crash has to name any others."""
+    if not (attempt.crash and faults):
+        return attempt
+    return attempt._replace(crash=f"with {' and '.join(map(str, faults))}, {attempt.crash}")
+
+
+def _unless_crashed(attempt: Attempt) -> Attempt:
+    if attempt.crash:
+        raise _Crashed(attempt)
+    return attempt
