@@ -7,7 +7,12 @@ from contextlib import suppress
 import pytest
 
 from tests.support.checked_peers import ssl_client, ssl_connection, verdicts
+from tests.support.switches import around
 from tlsreplay.conformance.clients import CommandClient, FunctionClient
+from tlsreplay.double.factory import make_factory
+from tlsreplay.endpoint.endpoint import Endpoint
+from tlsreplay.endpoint.plugs import FatalAlert
+from tlsreplay.live import running, sockets
 
 # Faults that come after the client's request, and what OpenSSL does about each.
 WARNED = "tls12/application-data/alert-severity"  # it reads on
@@ -154,3 +159,26 @@ def test_a_client_that_neither_goes_on_nor_closes_has_hung(check):
                     return raw.recv(1)
 
     assert list(check(lingers, "tls13/finished/finished", timeout=1.5).values()) == ["hung"]
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_client_may_give_up_on_a_flawed_session(check, at_once):
+    name = "tls13/new-session-ticket/survives-longest-ticket-offered-again"
+
+    def client(target):
+        if target.state.get("is_spoilt"):
+            raise ssl.SSLError("the ticket is too long")
+        own = target.state.setdefault("own", make_factory("client", None, resume=True))
+        result = running.run(sockets.dial(target.address, 30), own.connection(), 30)
+        target.state["is_spoilt"] = any(map(is_long, result.peer_messages))
+
+    def is_long(message):
+        return message.name == "NewSessionTicket" and len(message.ticket) > 60_000
+
+    def refuse(original, endpoint, event):
+        if at_once and endpoint.side == "client" and is_long(event.message):
+            raise FatalAlert("illegal_parameter", "the ticket is too long")
+        original(endpoint, event)
+
+    with around(Endpoint, "_enforce_rules", refuse):
+        assert check(client, name) == {name: "pass"}

@@ -26,6 +26,7 @@ from tlsreplay.sides import CLIENT
 _INPUT = "hello\n"  # for a client that sends what it reads, such as `openssl s_client`
 _POLL_SECONDS = 0.02
 _ENDINGS = (Kind.ALERT, Kind.CLOSE_NOTIFY, Kind.END_OF_STREAM)
+_ENDED = "the client ended without connecting"
 _MOST_ABSENCES = 2  # after so many timeouts, a client that has never connected is given up
 
 
@@ -48,7 +49,7 @@ class _Client(Peer):
                 self._has_connected = True
                 return Attempt(running.run(channel, factory.connection(), self.timeout, self.stop))
             if is_last_try:
-                return Attempt(error="the client ended without connecting")
+                return Attempt(error=_ENDED)
         self._absences += 1
         return absent
 
@@ -71,7 +72,7 @@ class CommandClient(_Client):
             session = os.path.join(scratch, "session")
             if holds(self.command, "connections"):
                 return self._run(factory, connections, session)
-            return _last_of(connections, lambda: self._run(factory, 1, session))
+            return _last_of(factory, connections, lambda: self._run(factory, 1, session))
 
     def _run(self, factory: DoubleFactory, connections: int, session: str) -> Attempt:
         with ExitStack() as stack:
@@ -85,13 +86,12 @@ class CommandClient(_Client):
                     External(CLIENT, values.fill(self.command), _INPUT, keep_input_open=True)
                 )
                 attempt = _last_of(
-                    connections, partial(self._serve, listener, factory, client.has_exited)
+                    factory, connections, partial(self._serve, listener, factory, client.has_exited)
                 )
             client.end_input()
             hang = None
-            is_silent = attempt.result and attempt.timeline.has(
-                Kind.SILENCE
-            )  # so it may be waiting
+            # One that is silent may still be waiting.
+            is_silent = attempt.result and attempt.timeline.has(Kind.SILENCE)
             if attempt.result and attempt.timeline.has(*_ENDINGS) and not is_silent:
                 client.wait(self.timeout if self._exits else _POLL_SECONDS, self.stop)
                 if not client.has_exited() and not factory.faults:
@@ -108,11 +108,20 @@ class CommandClient(_Client):
             )
 
 
-def _last_of(connections: int, connect: Callable[[], Attempt]) -> Attempt:
-    """Of two connections, the first only gives the client its session."""
-    if connections > 1 and (first := connect()).failure:
-        return first._replace(result=None, error=f"the first connection failed: {first.failure}")
-    return connect()
+def _last_of(factory: DoubleFactory, connections: int, connect: Callable[[], Attempt]) -> Attempt:
+    """Of two connections, the first only gives the client its session.
+
+    If that session is the flaw, the client may refuse it at once, or give up before the second.
+    """
+    if connections == 1:
+        return connect()
+    first = connect()
+    has_flaw = any(each.nth_connection == 1 and not each.is_setup for each in factory.faults)
+    if first.failure:
+        error = f"the first connection failed: {first.failure}"
+        return first if has_flaw else first._replace(result=None, error=error)
+    second = connect()
+    return first if has_flaw and second.error == _ENDED and not second.crash else second
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +157,7 @@ class FunctionClient(_Client):
                 cert_file=self.files.certificate_and_key(),
                 state={},
             )
-            return _last_of(connections, lambda: self._call(listener, factory, target))
+            return _last_of(factory, connections, lambda: self._call(listener, factory, target))
 
     def _call(self, listener: Listener, factory: DoubleFactory, target: Target) -> Attempt:
         returned, output, crash = threading.Event(), [], None
