@@ -100,7 +100,7 @@ class Runner:
         if not crash or any(each.verdict in ("crashed", "untested") for each in outcomes):
             return outcomes
         detail = f"no scenario does this alone, but in this run {crash.crash}"
-        told = next((each for each in outcomes if not each.fails(strict=False)), None)
+        told = next((each for each in outcomes if not each.fails(strict=False)), outcomes[0])
         return [
             Outcome(each.scenario, "untested", detail, crash) if each is told else each
             for each in outcomes
