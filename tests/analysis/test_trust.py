@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, padding, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
@@ -72,12 +72,16 @@ def test_one_chain_under_a_ca_that_the_verifier_takes_and_one_that_it_does_not(
     assert eddsa == ["unchecked"] or (rules and eddsa == rules)  # some faults show before the key
 
 
-def version_1():
-    algorithm = der(0x30, der(6, bytes.fromhex("2a8648ce3d040302")))
+def version_1(key=P256, digest=hashes.SHA256):
+    is_rsa = isinstance(key, rsa.RSAPrivateKey)
+    ecdsa = {hashes.SHA224: "2a8648ce3d040301", hashes.SHA256: "2a8648ce3d040302"}[digest]
+    identifier = der(6, bytes.fromhex("2a864886f70d01010b" if is_rsa else ecdsa))
+    algorithm = der(0x30, identifier, der(5) * is_rsa)
+    how = (padding.PKCS1v15(), digest()) if is_rsa else (ec.ECDSA(digest()),)
     dates = der(0x30, der(0x17, b"200101000000Z"), der(0x17, b"400101000000Z"))
     fields = integer(1), algorithm, CA.public_bytes(), dates, HOST.public_bytes(), key_info(P256)
     signed = der(0x30, *fields)
-    return der(0x30, signed, algorithm, der(3, b"\0", P256.sign(signed, ec.ECDSA(hashes.SHA256()))))
+    return der(0x30, signed, algorithm, der(3, b"\0", key.sign(signed, *how)))
 
 
 def test_other_things_that_the_verifier_lacks():
@@ -96,6 +100,14 @@ def test_an_endpoint_takes_an_unjudged_certificate_only_from_its_ca_and_for_its_
     assert refuses(root, issued(EDDSA, HOST, NAMES))
     assert refuses(issued(EDDSA, CA, IS_CA), issued(EDDSA, HOST, NAMES), b"b.test")
     assert refuses(root, issued(P256, HOST, NAMES, digest=hashes.SHA224))
+
+
+def test_version_1_does_not_excuse_a_weak_signature():
+    short, long = (rsa.generate_private_key(65537, bits) for bits in (1024, 2048))
+    small = ec.generate_private_key(ec.SECP224R1())
+    for key, is_refused in (short, True), (small, True), (long, False):
+        assert refuses(issued(key, CA, IS_CA), version_1(key), None) == is_refused
+    assert refuses(issued(P256, CA, IS_CA), version_1(digest=hashes.SHA224), None)
 
 
 def test_the_stand_in_takes_no_issuer_that_is_no_ca():

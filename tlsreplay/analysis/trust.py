@@ -7,8 +7,8 @@ from typing import Self
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
+from cryptography.hazmat.primitives.hashes import SHA256, SHA384, SHA512
 from cryptography.x509 import verification as v
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
@@ -20,6 +20,7 @@ from tlsreplay.sides import SERVER, Side
 
 _FIELD = "certificate_list"
 _LONGEST_CHAIN = 9  # the verifier follows eight intermediates
+_SHORTEST_RSA_KEY = 2048
 _UNREADABLE = (ValueError, x509.InvalidVersion, x509.DuplicateExtension, UnsupportedAlgorithm)
 # The verifier has one exception, so only its words tell what it cannot judge from what is wrong.
 _BEYOND_VERIFIER = {
@@ -95,8 +96,8 @@ class Trust:
         with suppress(*_UNREADABLE):
             leaf, key = x509.load_der_x509_certificate(der), ec.generate_private_key(ec.SECP256R1())
             if leaf.version is x509.Version.v1 or leaf.signature_hash_algorithm is None:
-                roots = [_copy(root, key) for root in self._roots if _issued(root, leaf)]
-                if roots:
+                issuers = (root for root in self._roots if _issued(root, leaf))
+                if roots := [_copy(root, key) for root in issuers if _is_strong(root, leaf)]:
                     problems = Trust(roots, self.at)._problems(sender, [_copy(leaf, key)], name)
                     return all(problem.kind == "note" for problem in problems)
         return False
@@ -152,6 +153,16 @@ def _copy(original: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> x509.C
         original.issuer, original.subject, key.public_key(), 1, *dates, list(original.extensions)
     )
     return builder.sign(key, SHA256())
+
+
+def _is_strong(issuer: x509.Certificate, leaf: x509.Certificate) -> bool:
+    """What the verifier asks of a signature, and cannot see in a copy. EdDSA is as good."""
+    key = issuer.public_key()
+    if not isinstance(leaf.signature_hash_algorithm, SHA256 | SHA384 | SHA512):
+        return isinstance(key, ed25519.Ed25519PublicKey | ed448.Ed448PublicKey)
+    if isinstance(key, ec.EllipticCurvePublicKey):
+        return isinstance(key.curve, ec.SECP256R1 | ec.SECP384R1 | ec.SECP521R1)
+    return isinstance(key, rsa.RSAPublicKey) and key.key_size >= _SHORTEST_RSA_KEY
 
 
 def _cannot_judge(why: str) -> Problem:
