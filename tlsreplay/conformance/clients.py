@@ -108,6 +108,10 @@ class CommandClient(_Client):
             )
 
 
+def starts_with_flaw(factory: DoubleFactory) -> bool:
+    return any(each.nth_connection == 1 and not each.is_setup for each in factory.faults)
+
+
 def _last_of(factory: DoubleFactory, connections: int, connect: Callable[[], Attempt]) -> Attempt:
     """Of two connections, the first only gives the client its session.
 
@@ -116,7 +120,7 @@ def _last_of(factory: DoubleFactory, connections: int, connect: Callable[[], Att
     if connections == 1:
         return connect()
     first = connect()
-    has_flaw = any(each.nth_connection == 1 and not each.is_setup for each in factory.faults)
+    has_flaw = starts_with_flaw(factory)
     if first.failure:
         error = f"the first connection failed: {first.failure}"
         return first if has_flaw else first._replace(result=None, error=error)

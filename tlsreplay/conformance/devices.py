@@ -6,6 +6,7 @@ could then be taken for a reaction to the flaw, but has another cause, is played
 
 import time
 
+from tlsreplay.conformance.clients import starts_with_flaw
 from tlsreplay.conformance.peer import Attempt, Peer, Plan
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.scenarios import Setup
@@ -81,7 +82,7 @@ class ListeningClient(Peer):
             attempt = Attempt(running.run(channel, factory.connection(), self.timeout, self.stop))
             self._last_faults = " and ".join(map(str, factory.faults))
             if number < connections and attempt.failure:
-                if _is_empty(attempt):
+                if _is_empty(attempt) or starts_with_flaw(factory):
                     break
                 return Attempt(error=f"the first connection failed: {attempt.failure}")
         return attempt
