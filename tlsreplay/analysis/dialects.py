@@ -40,13 +40,15 @@ def _ssl2(hello: Entry, answer: Entry) -> str | None:
 def _draft(hello: Entry, answer: Entry) -> str | None:
     if answer.sender != SERVER or answer.event.fragments[0].record.plain.content_type != HANDSHAKE:
         return None
+    decoded = answer.message if isinstance(answer.message, m.ServerHello) else None
+    if decoded and code_of(decoded.selected_version) >> 8 not in _DRAFTS:
+        return None
     offer, data = hello.message.encode(), answer.message.encode()
     if data[:1] not in (_SERVER_HELLO, _DRAFT_RETRY_REQUEST):
         return None
-    decoded = answer.message if isinstance(answer.message, m.ServerHello) else None
     version = code_of(decoded.selected_version) if decoded else int.from_bytes(data[4:6])
     if version == TLS13:  # up to draft 15, which had no supported_versions
-        is_early = not decoded and offer[4:6] == data[4:6] and _lacks_versions(hello.message)
+        is_early = offer[4:6] == data[4:6] and _lacks_versions(hello.message)
         return "an early draft of TLS 1.3" if is_early else None
     if isinstance(hello.message, m.ClientHello):
         is_offered = version in hello.message.versions and not _lacks_versions(hello.message)
