@@ -1,5 +1,4 @@
-"""The table in docs/check.md: `tlsreplay check` on nine libraries, as client and as server.
-The names that end in -quic are for the table in docs/datagrams.md.
+"""The table in docs/check.md: `tlsreplay check` on real libraries, as client and as server.
 
     python scripts/check_libraries.py [--only NAME]... [--keep FOLDER] [--audit]
 
