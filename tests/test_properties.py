@@ -75,7 +75,7 @@ def recut(step, rng):
     return [step._replace(boundaries=(*cuts, *[RecordBoundary()] * (not shares)))]
 
 
-@pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.parametrize("name", sampled(STREAMS, every=3))
 def test_any_fragmentation_of_records_keeps_the_verdict(name):
     analysis, rng = analysed(name), random.Random(name)
     for _ in range(3):
@@ -91,7 +91,7 @@ def test_any_fragmentation_of_records_keeps_the_verdict(name):
         assert verdict(result.report) == verdict(analysis.report)
 
 
-@pytest.mark.parametrize("name", sampled(STREAMS, every=4))
+@pytest.mark.parametrize("name", sampled(STREAMS, every=12))
 def test_truncation_anywhere_gives_a_finding(name):
     analysis, rng = analysed(name), random.Random(name)
     stream = [(flow.sender, byte) for flow in analysis.transcript.flows for byte in flow.data]
@@ -109,16 +109,17 @@ def test_truncation_anywhere_gives_a_finding(name):
             assert replaying.replay(cut, side).status != "diverged" or report.status == "failed"
 
 
+@pytest.mark.parametrize("every", sampled([61, 13], every=2))
 @pytest.mark.parametrize("name", sampled(SWEPT, every=4))
-def test_a_sample_of_the_mutation_sweep(name):
+def test_a_sample_of_the_mutation_sweep(name, every):
     transcript = tlsreplay.load(TRANSCRIPTS / f"{name}.txt")
     assert passes(tlsreplay.verify(transcript))
-    flips = list(sweep(transcript, make_keyring(), masks=[0x01, 0x80], every=13))
+    flips = list(sweep(transcript, make_keyring(), masks=[0x01, 0x80], every=every))
     assert [flip for flip in flips if flip.violation] == []
     assert sum(flip.result == "failed" for flip in flips) > len(flips) / 2
 
 
-@pytest.mark.parametrize("every", sampled([53, 3], every=2))
+@pytest.mark.parametrize("every", sampled([307, 7], every=2))
 def test_the_mutation_sweep_of_quic(every):
     transcript = tlsreplay.load(TRANSCRIPTS / "quic" / "ngtcp2-ngtcp2.txt")
     flips = list(sweep(transcript, make_keyring(), masks=[0x01], every=every))

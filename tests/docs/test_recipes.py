@@ -28,7 +28,12 @@ def rows(heading):
     page = (ROOT / "tests" / "live" / "badssl.md").read_text()
     table = page.split(f"| {heading} |\n|---|---|---|\n")[1].split("\n\n")[0]
     found = [re.fullmatch(r"\| (.+?) \| `(.*)` \| `(.*)` \|", row) for row in table.splitlines()]
-    return [pytest.param(shlex.split(row[2]), row[3], id=row[1]) for row in found]
+    return [
+        pytest.param(
+            shlex.split(row[2]), row[3], id=row[1], marks=[pytest.mark.thorough] * bool(index % 6)
+        )
+        for index, row in enumerate(found)
+    ]
 
 
 def import_the_pasted_log(folder):

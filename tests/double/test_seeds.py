@@ -49,6 +49,7 @@ def test_another_process_ten_years_on_gives_the_same_bytes(recordings, tmp_path)
     assert contents(tmp_path) == contents(recordings)
 
 
+@pytest.mark.thorough
 def test_each_recording_uses_what_it_is_named_for(recordings):
     for name in SUITES:
         assert said(recordings / name)["server", "ServerHello"].cipher_suite == SUITES[name].code
@@ -80,11 +81,13 @@ def decrypted_by_tshark(paths, work, logged=None):
     return found
 
 
+@pytest.mark.thorough
 def test_tshark_decrypts_every_suite_and_group(recordings, tmp_path):
     found = decrypted_by_tshark([recordings / name for name in OPTIONS], tmp_path)
     assert [name for name in OPTIONS if found[name] != [b"hello\n"] * 2] == []
 
 
+@pytest.mark.thorough
 def test_tshark_has_no_secrets_but_the_key_logs(recordings, tmp_path):
     paths = [recordings / name for name in ("x25519", "x448")]
     found = decrypted_by_tshark(paths, tmp_path, logged=paths[:1])

@@ -136,7 +136,7 @@ def test_sigterm_to_an_import_leaves_nothing(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
-@pytest.mark.parametrize("count", [8, 1500])
+@pytest.mark.parametrize("count", [8, pytest.param(1500, marks=pytest.mark.thorough)])
 def test_diff_reports_changed_flags_as_changes(tmp_path, count):
     for name, first in ("old", 0), ("new", 1):
         flags = iter(range(first, first + count))

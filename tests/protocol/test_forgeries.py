@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import sampled
 from tests.support.forger import (
     ALPN,
     COOKIE,
@@ -135,7 +136,7 @@ def test_wrong_signature(kind, label, refused):
     assert_blames(report, forger, label, "signature")
 
 
-@pytest.mark.parametrize("refused", [False, True])
+@pytest.mark.parametrize("refused", sampled([False, True], 2))
 @pytest.mark.parametrize(("kind", "label"), proofs("Finished"))
 def test_wrong_finished(kind, label, refused):
     forger = forge(kind, {label: {"body": flip}}, label if refused else None)

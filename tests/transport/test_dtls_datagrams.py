@@ -124,11 +124,12 @@ def test_stun_and_srtp_between_the_same_ports_are_notes():
 
 
 @pytest.mark.parametrize(
-    "name", [*BOTH, *(pytest.param(n, marks=pytest.mark.thorough) for n in NAMES if n not in BOTH)]
+    ("name", "every"),
+    [(n, 211) for n in BOTH] + [pytest.param(n, 41, marks=pytest.mark.thorough) for n in NAMES],
 )
-def test_a_sample_of_the_mutation_sweep(name):
+def test_a_sample_of_the_mutation_sweep(name, every):
     transcript = tlsreplay.load(RECORDED / f"{name}.txt")
-    flips = list(sweep(transcript, make_keyring(), masks=[0x01], every=41))
+    flips = list(sweep(transcript, make_keyring(), masks=[0x01], every=every))
     assert [flip for flip in flips if flip.violation] == []
     assert sum(flip.result == "failed" for flip in flips) > len(flips) / 4
 

@@ -66,7 +66,10 @@ class Batch:
         With `needs_psk`, that is so even if its key log opens every record.
         """
         analysis = self.analyse(path)
-        if not (needs_psk or analysis.report.status == "partial") or not _is_file(path):
+        first = analysis.conversation.first
+        has_psk = first.messages and (first.resumed or first.client_hello.has("pre_shared_key"))
+        may_lack_session = (needs_psk and has_psk) or analysis.report.status == "partial"
+        if not (may_lack_session and _is_file(path)):
             return analysis
         h = analysis.conversation.handshake
         is_full = h.version and not (h.is_tls13 or h.resumed or h.previous)
