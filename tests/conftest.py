@@ -2,6 +2,7 @@
 
 import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from tests import support
 
 MOST_WORKERS = 8
+INTEROP_SAMPLE = 7
 # The key, in pytest's cache, of the tests that `--remaining` leaves out.
 SETTLED = "tlsreplay/settled"
 
@@ -18,7 +20,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--thorough", action="store_true", help="also run the costly, larger versions of some tests"
+        "--thorough", action="store_true", help="also run the slow tests, and every sampled case"
     )
     parser.addoption(
         "--remaining",
@@ -42,6 +44,14 @@ def pytest_xdist_auto_num_workers(config):
 
 def pytest_collection_modifyitems(config, items):
     settled = set(config.cache.get(SETTLED, [])) if config.getoption("remaining") else set()
+
+    # A real peer is slow, so a plain run takes only a sample of the cases of each such test.
+    counts = Counter()
+    for item in items:
+        if item.path.parent.name == "interop":
+            if counts[item.function] % INTEROP_SAMPLE:
+                item.add_marker("thorough")
+            counts[item.function] += 1
 
     def is_wanted(item):
         is_too_costly = item.get_closest_marker("thorough") and not config.getoption("thorough")

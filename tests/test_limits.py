@@ -293,6 +293,7 @@ def test_dh_size(path):
     assert f"over the limit of {limits.DH_BITS}" in result.stdout
 
 
+@pytest.mark.thorough
 def test_key_log_candidates(path):
     transcript = tlsreplay.load(TRANSCRIPTS / "tls12-ecdhe-chacha20.txt")
     random = transcript.keylog[0].client_random.hex()
@@ -311,6 +312,7 @@ def test_capture_block_size(path):
     assert result.returncode == 1 and "over the limit of 64 MiB" in result.stderr
 
 
+@pytest.mark.thorough
 def test_size_of_a_captured_connection(path):
     opening = capture.chunks_of(tlsreplay.load(TRANSCRIPTS / "tls13-aes128-gcm.txt"))
     flood = (b"\x17\3\3" + vec(2, bytes(1 << 14))) * (limits.CONNECTION_BYTES >> 14)

@@ -187,6 +187,7 @@ def test_a_failing_test_keeps_its_own_error_and_gains_the_ladder(outcome):
     )
 
 
+@pytest.mark.thorough
 def test_teardown_ends_whatever_the_test_left_open(outcome):
     result = outcome("""
     import threading
@@ -217,6 +218,7 @@ def test_teardown_ends_whatever_the_test_left_open(outcome):
     result.assert_outcomes(passed=3, errors=1)
 
 
+@pytest.mark.thorough
 def test_under_xdist(outcome):
     source = """
     @pytest.mark.parametrize("number", range(8))

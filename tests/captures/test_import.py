@@ -360,6 +360,7 @@ def test_captures_from_outside(out, name):
             assert (client.recv(4), client.version()) == (b"pong", report.version)
 
 
+@pytest.mark.thorough
 def test_enough_connections_to_be_written_by_other_processes(peers, tmp_path):
     made = [peers.talk(f"host{n}.example", reply=bytes(n * 200 + 1)) for n in range(250)]
     sent = (c.packets(c.chunks_of(t), ("10.0.0.1", n), mss=9000) for n, t in enumerate(made))

@@ -27,7 +27,7 @@ def sent(report, name, field):
 
 @pytest.mark.parametrize(
     "path",
-    sampled([path for path in FILES if path.name not in SIGNED_WITH_DSA], 4),
+    sampled([path for path in FILES if path.name not in SIGNED_WITH_DSA], 12),
     ids=lambda path: path.name,
 )
 def test_a_changed_hello_keeps_the_verdict_the_randoms_and_the_data(tmp_path, path):

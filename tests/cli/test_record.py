@@ -257,6 +257,7 @@ def test_the_relay_waits_for_the_last_lines_of_a_late_log(out, tmp_path, server_
 @pytest.mark.parametrize(
     ("name", "complaint"), [("absent.log", "no peer wrote"), ("server.pem", "not a key log")]
 )
+@pytest.mark.thorough
 def test_a_wrong_key_log_does_not_cost_the_recording(
     out, tmp_path, server_context, name, complaint
 ):
@@ -336,6 +337,7 @@ def test_an_alert_just_before_a_reset_is_recorded_and_passed_on(out, first, last
 
 
 @each_side
+@pytest.mark.thorough
 def test_an_alert_long_after_a_half_close_is_recorded_and_passed_on(out, first, last):
     with relayed(out) as (child, peers):
         peers[first].sendall(b"bye")
@@ -352,6 +354,7 @@ def test_an_alert_long_after_a_half_close_is_recorded_and_passed_on(out, first, 
     ]
 
 
+@pytest.mark.thorough
 def test_a_client_that_holds_its_socket_does_not_hold_the_relay(out):
     with relayed(out, "--timeout", "3600") as (child, peers):
         peers["server"].sendall(ALERT)
@@ -398,6 +401,7 @@ def through_the_relay(out, tmp_path, server_context, keylog):
         return finished(child)
 
 
+@pytest.mark.thorough
 def test_a_take_without_secrets_does_not_replace_one_with(out, golden, tmp_path, server_context):
     code, output = through_the_relay(out, tmp_path, server_context, None)
     assert code == 1 and "is left as it was" in output and is_intact(golden)

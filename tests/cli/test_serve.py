@@ -53,6 +53,7 @@ def client_hello():
 
 
 @pytest.mark.parametrize("source", [[], [TLS12]], ids=["built-in", "transcript"])
+@pytest.mark.thorough
 def test_fifty_connections_at_once(serve, source):
     everyone = threading.Barrier(50)
 
@@ -73,6 +74,7 @@ def test_fifty_connections_at_once(serve, source):
     assert sorted(map(int, numbers)) == list(range(1, 51))
 
 
+@pytest.mark.thorough
 def test_bad_peers_end_at_the_timeout_and_hold_nobody_up(serve):
     def trickle(sock, data):
         """Slower than the timeout allows, but never silent for as long."""
@@ -114,6 +116,7 @@ def test_bad_peers_end_at_the_timeout_and_hold_nobody_up(serve):
     assert "plain HTTP was sent to a TLS port" in output
 
 
+@pytest.mark.thorough
 def test_damaged_hellos_end_only_their_own_connections(serve):
     chance, hello = random.Random(0), client_hello()
     with serve() as (child, address, context):
@@ -352,6 +355,7 @@ def test_it_serves_on_when_its_output_is_closed(serve):
 
 
 @linux_only
+@pytest.mark.thorough
 def test_it_saves_and_stops_when_nobody_reads_its_output(serve, tmp_path):
     with serve(TLS12, "--record", tmp_path / "out") as (child, address, _):
         fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, 4096)

@@ -178,6 +178,7 @@ def test_no_unreadable_file_stops_a_folder(folder):
     }
 
 
+@pytest.mark.thorough
 def test_jobs_change_neither_the_output_nor_its_order():
     issuer = Forger(TLS13, go=True)
     tlsreplay.dump(issuer.transcript(keylog=False), "z-issuer")

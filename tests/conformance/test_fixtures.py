@@ -12,6 +12,7 @@ from tlsreplay.conformance.runner import battery
 EXAMPLES = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs" / "check.md").read_text())
 
 
+@pytest.mark.thorough
 def test_the_manual_s_examples(pytester):
     client, server = EXAMPLES
     careless = client.replace("    with", "    context.check_hostname = False\n    with", 1)

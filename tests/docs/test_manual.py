@@ -21,6 +21,7 @@ def test_help_has_examples_that_parse(name):
 
 
 @pytest.mark.parametrize("page", ["verify", "show", "regen", "edit", "ech", "shim", "datagrams"])
+@pytest.mark.thorough
 def test_the_first_example_prints_what_is_shown(tmp_path, page):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     command, shown = re.search(

@@ -28,12 +28,7 @@ def rows(heading):
     page = (ROOT / "tests" / "live" / "badssl.md").read_text()
     table = page.split(f"| {heading} |\n|---|---|---|\n")[1].split("\n\n")[0]
     found = [re.fullmatch(r"\| (.+?) \| `(.*)` \| `(.*)` \|", row) for row in table.splitlines()]
-    return [
-        pytest.param(
-            shlex.split(row[2]), row[3], id=row[1], marks=[pytest.mark.thorough] * bool(index % 6)
-        )
-        for index, row in enumerate(found)
-    ]
+    return [pytest.param(shlex.split(row[2]), row[3], id=row[1]) for row in found]
 
 
 def import_the_pasted_log(folder):
@@ -43,6 +38,7 @@ def import_the_pasted_log(folder):
     assert call(*command.split(), cwd=folder).returncode == 0
 
 
+@pytest.mark.thorough
 def test_the_test_of_a_pasted_log_passes_once_the_client_is_mended(pytester):
     import_the_pasted_log(pytester.path)
     (block,) = re.findall(r"```python\n([^`]*flows/bug.txt[^`]*)```", PAGES["recipes"])
@@ -66,6 +62,7 @@ SCRIPTS = re.findall(r"```sh\n([^`]*)```\n\n```text\n(.*?)```", "".join(PAGES.va
 
 
 @pytest.mark.parametrize(("script", "shown"), SCRIPTS, ids=range(len(SCRIPTS)))
+@pytest.mark.thorough
 def test_the_shell_examples_print_what_is_shown(tmp_path, script, shown):
     folders = Path(sys.executable).parent, Path(program("curl")).parent, os.environ["PATH"]
     environment = os.environ | {"PATH": os.pathsep.join(map(str, folders)), "no_proxy": "*"}
@@ -82,6 +79,7 @@ DEMANDED |= {"cert:missing-intermediate", "cert:wrong-purpose"}
 @pytest.mark.parametrize(
     ("options", "error"), rows("Python's `ssl` says") + rows("The client says")
 )
+@pytest.mark.thorough
 def test_a_host_that_must_be_refused(tmp_path, options, error):
     files = "--ca-out", tmp_path / "ca", "--crl-out", tmp_path / "crl"
     with listening("serve", "--once", *files, *options) as (child, address):
@@ -98,6 +96,7 @@ def test_a_host_that_must_be_refused(tmp_path, options, error):
 
 
 @pytest.mark.parametrize(("options", "shown"), rows("The conversation shows"))
+@pytest.mark.thorough
 def test_a_host_that_completes(tmp_path, options, shown):
     files = "--ca-out", tmp_path / "ca", "--record", tmp_path / "out"
     with listening("serve", "--once", "--send", REPLY.decode(), *files, *options) as (

@@ -165,6 +165,7 @@ def run_client(*command):
     ).stdout.splitlines()
 
 
+@pytest.mark.thorough
 def test_a_command_that_writes_no_key_log_is_told_how_to(tmp_path, tls_server):
     real = tls_server(data="answer")
     # With -E, Python ignores SSLKEYLOGFILE.

@@ -177,6 +177,7 @@ def test_close_ends_a_peer_that_never_stops_sending():
     assert [result.ok for result in server.results] == [True]
 
 
+@pytest.mark.thorough
 def test_close_gives_up_on_a_hook_that_never_returns(monkeypatch):
     monkeypatch.setattr("tlsreplay.double.connection.PATIENCE", 0.1)
     entered, release = threading.Event(), threading.Event()

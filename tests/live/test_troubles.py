@@ -106,6 +106,7 @@ def test_two_writers_leave_a_transcript_beside_its_own_key_log(tmp_path):
             assert tlsreplay.verify(tlsreplay.load(tmp_path / "f")).status == "verified"
 
 
+@pytest.mark.thorough
 def test_two_imports_into_one_folder_keep_every_connection(tmp_path, monkeypatch):
     """The second runs after the first has chosen its names, and before it has used them."""
     for name in "ab":
@@ -150,6 +151,7 @@ def test_diff_reports_changed_flags_as_changes(tmp_path, count):
 
 
 @pytest.mark.parametrize("extension", [13, 10], ids=["signature_algorithms", "supported_groups"])
+@pytest.mark.thorough
 def test_a_long_list_costs_the_server_little(extension):
     def lengthen(message):
         if isinstance(message, ClientHello):

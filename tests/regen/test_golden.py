@@ -21,6 +21,7 @@ def test_handshake(tls_server, tls_golden):
 """
 
 
+@pytest.mark.thorough
 def test_the_life_of_a_golden(pytester):
     """Each run is a new process, so it has a new CA as well as new randoms."""
 

@@ -250,6 +250,7 @@ def test_a_side_plays_a_real_library_s_transcript_repeatably(folder, side):
 
 
 @pytest.mark.parametrize("renames", [1, 2, 3])
+@pytest.mark.thorough
 def test_a_kill_during_a_write_leaves_a_whole_transcript_with_its_secrets(folder, golden, renames):
     old = (folder.path / "a.txt").read_bytes()
     folder.write(case('client.tls = "1.2"'))
@@ -322,6 +323,7 @@ def test_two_external_peers_find_the_key_log_in_the_environment(folder):
     assert folder.report().status == "verified"
 
 
+@pytest.mark.thorough
 def test_two_external_peers_that_log_no_secrets(folder, golden):
     client = command("client", "env", "-i", capabilities.openssl(), "s_client", "127.0.0.1:{port}")
     server = s_server().replace("[", '["env", "-i", ', 1)
@@ -374,6 +376,7 @@ def pids_in(folder):
 
 
 @capabilities.linux_only
+@pytest.mark.thorough
 def test_a_silent_peer(folder, golden):
     silent = command("server", "{python}", "-I", "-S", "-c", SILENT_SERVER)
     code, output = folder.regen(cases=case(silent, "timeout = 3"))
@@ -385,6 +388,7 @@ def test_a_silent_peer(folder, golden):
 
 @capabilities.linux_only
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.thorough
 def test_an_interrupt_ends_the_peer_and_its_children(folder, golden, name):
     folder.write(case(command("server", "{python}", "-c", SILENT_SERVER), "timeout = 600"))
     scratch = os.environ | {"TMPDIR": str(folder.path)}

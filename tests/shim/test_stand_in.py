@@ -366,6 +366,7 @@ def test_sessions_pass_through_a_file(openssl, pem, tmp_path, version):
     assert "not a session that the stand-in's -sess_out wrote" in foreign.stderr
 
 
+@pytest.mark.thorough
 def test_the_client_closes_if_the_server_will_not(openssl):
     with tlsreplay.Server() as server:
         address = "{}:{}".format(*server.address)

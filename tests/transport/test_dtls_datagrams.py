@@ -123,13 +123,11 @@ def test_stun_and_srtp_between_the_same_ports_are_notes():
     assert {"STUN datagram", "SRTP datagram"} < {entry.name for entry in report.messages}
 
 
-@pytest.mark.parametrize(
-    ("name", "every"),
-    [(n, 211) for n in BOTH] + [pytest.param(n, 41, marks=pytest.mark.thorough) for n in NAMES],
-)
-def test_a_sample_of_the_mutation_sweep(name, every):
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.thorough
+def test_a_sample_of_the_mutation_sweep(name):
     transcript = tlsreplay.load(RECORDED / f"{name}.txt")
-    flips = list(sweep(transcript, make_keyring(), masks=[0x01], every=every))
+    flips = list(sweep(transcript, make_keyring(), masks=[0x01], every=41))
     assert [flip for flip in flips if flip.violation] == []
     assert sum(flip.result == "failed" for flip in flips) > len(flips) / 4
 
