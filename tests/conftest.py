@@ -1,8 +1,9 @@
 """How the suite is run: in how many processes, how thoroughly, and in CI's two parts."""
 
 import gc
+import math
 import os
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from tests import support
 
 MOST_WORKERS = 8
-INTEROP_SAMPLE = 7
+MOST_CASES, MOST_WITH_A_PEER = 10, 3  # of one test, in a plain run
 # The key, in pytest's cache, of the tests that `--remaining` leaves out.
 SETTLED = "tlsreplay/settled"
 
@@ -34,24 +35,36 @@ def pytest_configure(config):
         config.pluginmanager.register(SettledTests(config))
 
 
+def is_one_file(config):
+    return len(config.args) == 1 and Path(config.args[0].partition("::")[0]).is_file()
+
+
 def pytest_xdist_auto_num_workers(config):
     """Two to a core, since many tests wait for a peer. A run of one file needs none."""
-    if len(config.args) == 1 and Path(config.args[0].partition("::")[0]).is_file():
+    if is_one_file(config):
         return 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(2 * cores, MOST_WORKERS)
 
 
+def thin_out(items):
+    """Leave all but an even sample of each test's cases to --thorough."""
+    cases = defaultdict(list)
+    for item in items:
+        if not (item.get_closest_marker("thorough") or item.get_closest_marker("whole")):
+            cases[item.function].append(item)
+    for found in cases.values():
+        most = MOST_WITH_A_PEER if found[0].path.parent.name == "interop" else MOST_CASES
+        for index, item in enumerate(found):
+            if index % math.ceil(len(found) / most):
+                item.add_marker("thorough")
+
+
 def pytest_collection_modifyitems(config, items):
     settled = set(config.cache.get(SETTLED, [])) if config.getoption("remaining") else set()
 
-    # A real peer is slow, so a plain run takes only a sample of the cases of each such test.
-    counts = Counter()
-    for item in items:
-        if item.path.parent.name == "interop":
-            if counts[item.function] % INTEROP_SAMPLE:
-                item.add_marker("thorough")
-            counts[item.function] += 1
+    if not is_one_file(config):
+        thin_out(items)
 
     def is_wanted(item):
         is_too_costly = item.get_closest_marker("thorough") and not config.getoption("thorough")

@@ -247,6 +247,7 @@ def bomb(algorithm):
         (3, 0xFFFFFF, "partial", f"over the limit of {limits.DECOMPRESSED_BYTES}"),
     ],
 )
+@pytest.mark.thorough
 def test_decompression(path, algorithm, declared, status, reason):
     def compressed(forger):
         body = u16(algorithm) + declared.to_bytes(3) + vec(3, bomb(algorithm))
@@ -321,12 +322,14 @@ def test_size_of_a_captured_connection(path):
     assert result.returncode == 1 and "the limit of 48 MiB" in result.stdout + result.stderr
 
 
+@pytest.mark.thorough
 def test_what_a_live_peer_may_send():
     with tlsreplay.Server(send=bytes(limits.CONNECTION_BYTES)) as server:
         result = capped("connect", "{}:{}".format(*server.address), "--data", "any")
     assert "the peer sent more than the limit of 48 MiB" in result.stdout
 
 
+@pytest.mark.thorough
 def test_a_capture_that_passes_every_bound_on_waiting(path):
     """A port scan, fragments that never add up, and connections that never come to a hello."""
     scan = range(2 * limits.SILENT_CONNECTIONS)

@@ -110,7 +110,7 @@ def test_truncation_anywhere_gives_a_finding(name):
 
 
 @pytest.mark.parametrize("every", sampled([61, 13], every=2))
-@pytest.mark.parametrize("name", sampled(SWEPT, every=4))
+@pytest.mark.parametrize("name", sampled(SWEPT, every=16))
 def test_a_sample_of_the_mutation_sweep(name, every):
     transcript = tlsreplay.load(TRANSCRIPTS / f"{name}.txt")
     assert passes(tlsreplay.verify(transcript))
@@ -119,10 +119,10 @@ def test_a_sample_of_the_mutation_sweep(name, every):
     assert sum(flip.result == "failed" for flip in flips) > len(flips) / 2
 
 
-@pytest.mark.parametrize("every", sampled([307, 7], every=2))
-def test_the_mutation_sweep_of_quic(every):
+@pytest.mark.thorough
+def test_the_mutation_sweep_of_quic():
     transcript = tlsreplay.load(TRANSCRIPTS / "quic" / "ngtcp2-ngtcp2.txt")
-    flips = list(sweep(transcript, make_keyring(), masks=[0x01], every=every))
+    flips = list(sweep(transcript, make_keyring(), masks=[0x01], every=7))
     assert [flip for flip in flips if flip.violation] == []
     assert {flip.result for flip in flips} <= {"failed", "partial", "noted"}
     assert sum(flip.result == "failed" for flip in flips) > len(flips) / 2

@@ -65,6 +65,7 @@ def test_the_documented_example(outcome):
     result.assert_outcomes(passed=1)
 
 
+@pytest.mark.thorough
 def test_a_peer_that_strays_fails_the_test_unless_that_is_expected(outcome):
     result = outcome("""
     def test_follows(tls_server):
@@ -130,6 +131,7 @@ def test_a_peer_that_strays_fails_the_test_unless_that_is_expected(outcome):
     assert "the TLS client double" in report_of(result, "server[strays]")
 
 
+@pytest.mark.thorough
 def test_a_double_that_did_not_do_its_part_fails_the_test(outcome):
     result = outcome("""
     def test_wrong_version(tls_server):
@@ -168,6 +170,7 @@ def test_a_double_that_did_not_do_its_part_fails_the_test(outcome):
         assert text in report_of(result, name)
 
 
+@pytest.mark.thorough
 def test_a_failing_test_keeps_its_own_error_and_gains_the_ladder(outcome):
     result = outcome("""
     def test_refuses(tls_server):

@@ -218,6 +218,7 @@ def test_an_interrupt_leaves_the_old_file(out, golden):
 
 
 @both_versions
+@pytest.mark.thorough
 def test_the_relay_keeps_only_its_own_lines_of_a_shared_log(out, tmp_path, server_context, version):
     log = tmp_path / "shared.log"
     log.write_text("CLIENT_RANDOM 0123 cut short by a crash\n")
@@ -323,6 +324,7 @@ each_side = pytest.mark.parametrize(("first", "last"), [("client", "server"), ("
 
 
 @each_side
+@pytest.mark.thorough
 def test_an_alert_just_before_a_reset_is_recorded_and_passed_on(out, first, last):
     with relayed(out) as (child, peers):
         peers[first].sendall(b"unread")
@@ -363,6 +365,7 @@ def test_a_client_that_holds_its_socket_does_not_hold_the_relay(out):
     assert tlsreplay.load(out).stream("server") == ALERT
 
 
+@pytest.mark.thorough
 def test_the_relay_says_when_its_deadline_cuts_a_peer_off(out):
     with relayed(out, "--timeout", "2") as (child, peers):
         peers["client"].shutdown(socket.SHUT_WR)

@@ -135,6 +135,7 @@ def test_damaged_hellos_end_only_their_own_connections(serve):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.thorough
 def test_a_signal_ends_open_connections_and_reports_them(serve, tmp_path, number):
     with serve("--record", tmp_path / "out") as (child, address, _):
         with socket.create_connection(address, DEADLINE) as sock:

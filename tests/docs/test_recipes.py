@@ -47,6 +47,7 @@ def test_the_test_of_a_pasted_log_passes_once_the_client_is_mended(pytester):
     pytester.runpytest_subprocess(timeout=DEADLINE).assert_outcomes(passed=1)
 
 
+@pytest.mark.thorough
 def test_the_python_examples_pass(pytester):
     import_the_pasted_log(pytester.path)
     (pytester.path / "transcripts").symlink_to(TRANSCRIPTS)

@@ -76,6 +76,7 @@ def play(scenario, trust):
     ),
     ids=lambda s: f"{s.side}:{s.name}",
 )
+@pytest.mark.whole  # so that each rule is broken
 def test_a_scenario(scenario, ca):
     rule = scenario.rule
     result, report = play(scenario, ca if rule and rule.id in TRUST_RULES else None)

@@ -94,6 +94,7 @@ def test_tshark_has_no_secrets_but_the_key_logs(recordings, tmp_path):
     assert found == {"x25519": [b"hello\n"] * 2, "x448": [b""] * 2}
 
 
+@pytest.mark.thorough
 def test_tshark_decrypts_the_reference_set(tmp_path):
     reports = {p: tlsreplay.verify(tlsreplay.load(p)) for p in sorted(TRANSCRIPTS.glob("*.txt"))}
     data = {p: sorted(map(r.data, ("client", "server"))) for p, r in reports.items()}

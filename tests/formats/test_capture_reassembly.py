@@ -243,6 +243,7 @@ def test_a_large_connection_without_tls_is_not_held(first):
     assert result.not_tls == 1 and peak < 8 * limits.MIB
 
 
+@pytest.mark.thorough
 def test_connections_that_have_ended_are_not_held(chunks):
     chunks = [*chunks, ("client", RECORD * 12)]
     sent = (p for port in range(200) for p in c.packets(chunks, ("10.0.0.1", port), mss=30_000))
@@ -251,6 +252,7 @@ def test_connections_that_have_ended_are_not_held(chunks):
     assert len(numbers) == 200 and peak < 8 * limits.MIB
 
 
+@pytest.mark.thorough
 def test_a_port_scan_is_not_held(monkeypatch):
     monkeypatch.setattr(limits, "SILENT_CONNECTIONS", 100)
     sent = (c.Packet(c.CLIENT_END, ("10.0.0.2", port), 1, 0, SYN) for port in range(10_000))

@@ -193,6 +193,7 @@ def test_check_tells_whether_a_client_verifies(flag, verdict):
     assert result.returncode == (verdict != "pass")
 
 
+@pytest.mark.thorough
 def test_check_starts_a_server_and_takes_its_silence_for_a_refusal():
     server = [*dtls.dtls13_program(), "server", "{port}", "--cert", "{cert}", "--key", "{key}"]
     only = "--only", "*/finished/record-mac", "--only", "*/finished/finished"

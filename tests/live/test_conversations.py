@@ -142,6 +142,7 @@ def test_only_the_loopback_port_of_a_host_header_may_differ(size):
     assert differs(b"localhost:443", b"localhost:443x")
 
 
+@pytest.mark.thorough
 def test_a_command_is_recorded_through_the_relay_and_then_replayed(tmp_path, tls_server):
     real, flows = tls_server(data="answer"), tmp_path / "flows"
     client = sys.executable, "-c", CLIENT

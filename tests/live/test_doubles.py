@@ -139,6 +139,7 @@ def test_more_data_than_the_sockets_hold_goes_both_ways_at_once():
         assert client.wait().peer_data == data
 
 
+@pytest.mark.thorough
 def test_a_peer_that_does_not_read_ends_at_the_timeout():
     with Server(send=bytes(30_000_000), timeout=3) as server, connected(server) as tls:
         tls.sendall(b"?")

@@ -45,6 +45,7 @@ def test_a_closed_port_and_a_silent_one_are_told_apart():
 @pytest.mark.parametrize(
     ("fault", "expected"), [("reorder:Certificate", "accepted"), ("corrupt:Finished", "refused")]
 )
+@pytest.mark.thorough
 def test_serve_with_json_and_expect(fault, expected, tmp_path):
     command = "serve", "--once", "--dtls", "1.3", "--listen", "127.0.0.1:0", "--json"
     with started(*COMMAND, *command, "--fault", fault, "--expect", expected) as child:

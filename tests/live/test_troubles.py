@@ -206,6 +206,7 @@ def test_an_option_of_the_wrong_type_is_refused_at_the_start(option):
         Server(**option)
 
 
+@pytest.mark.thorough
 def test_out_of_descriptors_serve_leaves_clients_in_the_backlog():
     cap = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))  # noqa: E731
     with started(*COMMAND, "serve", preexec_fn=cap) as child:

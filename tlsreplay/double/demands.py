@@ -93,7 +93,8 @@ def requirement(
 
 def certificate_reaction(kind: str) -> Literal["accepted", "refused"] | None:
     """What every client has to do about a server with `cert:KIND`, if that is one thing."""
-    ours = [e for e in as_written() if e.side == SERVER and _has_faults(e, {f"cert:{kind}"})]
+    spec = f"cert:{kind}"
+    ours = [e for e in as_written() if e.side == SERVER and [*map(str, e.faults)] == [spec]]
     if not (ours and all(fault.has_right_answer for each in ours for fault in each.faults)):
         return None
     if all(each.must_complete for each in ours):
