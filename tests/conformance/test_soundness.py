@@ -33,6 +33,7 @@ WRITE of size 1 at 0x6 thread T0
 """
     + "  Shadow byte legend\n" * 40
 )
+CHATTER = "print('a line of a debug log\\n' * 20_000, flush=True)"  # more than is kept
 TRACEBACK = 'Traceback (most recent call last):\n  File "c.py", line 1\n    f()\n'
 # A thread serves each client. MANNER runs after a wrong Finished, and BEFORE at each connection.
 SERVER = """
@@ -108,11 +109,13 @@ def test_a_report_of_a_bug(printed, headline):
     ("manner", "result"),
     [
         (f"print({ASAN!r}); sys.exit(0)", "crashed"),
+        (f"{CHATTER}; print({ASAN!r}); {CHATTER}; sys.exit(0)", "crashed"),
+        pytest.param(f"{CHATTER}; raise", "pass", marks=pytest.mark.thorough),
         pytest.param("[][0]", "crashed", marks=pytest.mark.thorough),
         pytest.param("raise", "pass", marks=pytest.mark.thorough),
         pytest.param("time.sleep(600)", "hung", marks=pytest.mark.thorough),
     ],
-    ids=["report", "bug", "TLS error", "spins"],
+    ids=["report", "report in a long log", "long log", "bug", "TLS error", "spins"],
 )
 def test_a_client_after_its_alert(manner, result, tmp_path):
     client = "{python}", "-S", "-c", CLIENT.replace("MANNER", manner), "{port}", "{ca}"
@@ -164,8 +167,12 @@ def test_a_python_client_with_a_bug(client_files):
 @pytest.mark.parametrize("jobs", [1, 4])
 @pytest.mark.parametrize(
     "manner",
-    [f"print({ASAN!r}, flush=True)", "time.sleep(0.1); os.abort()"],
-    ids=["a worker's report", "a moment later"],
+    [
+        f"print({ASAN!r}, flush=True)",
+        f"{CHATTER}; print({ASAN!r}); {CHATTER}",
+        "time.sleep(0.1); os.abort()",
+    ],
+    ids=["a worker's report", "in a long log", "a moment later"],
 )
 def test_a_crash_is_blamed_on_its_own_scenario(manner, jobs):
     run, results = check_server(

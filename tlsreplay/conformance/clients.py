@@ -11,13 +11,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from tlsreplay import addresses
-from tlsreplay.conformance.crashes import PYTHON_BUGS, crash_of
+from tlsreplay.conformance.crashes import PYTHON_BUGS, Watched, crash_of
 from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.factory import DoubleFactory
 from tlsreplay.double.timeline import Kind
 from tlsreplay.live import running, sockets
 from tlsreplay.live.channel import Listener
-from tlsreplay.live.external import External
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.live.placeholders import Placeholders, holds, require_port
 from tlsreplay.protocol.state import TLS, Transport
@@ -83,7 +82,7 @@ class CommandClient(_Client):
                 )
                 # At the end of its input, `openssl s_client` would leave without the answer.
                 client = stack.enter_context(
-                    External(CLIENT, values.fill(self.command), _INPUT, keep_input_open=True)
+                    Watched(CLIENT, values.fill(self.command), _INPUT, keep_input_open=True)
                 )
                 attempt = _last_of(
                     factory, connections, partial(self._serve, listener, factory, client.has_exited)

@@ -75,9 +75,20 @@ def find_report(printed: str) -> Report | None:
     return None
 
 
-def crash_of(peer: External) -> Attempt | None:
+class Watched(External):
+    """A peer whose report of a bug is noticed, however much else it prints."""
+
+    cut_report: Report | None = None  # the first that `printed` no longer holds whole
+
+    def output_was_cut(self, before: str, after: str) -> None:
+        if not self.cut_report and (report := find_report(before)) != find_report(after):
+            self.cut_report = report
+
+
+def crash_of(peer: Watched) -> Attempt | None:
     """How a command has crashed, if it has, with the head of its report."""
-    report, code = find_report(peer.printed), peer.exit_code
+    printed = peer.printed  # first, since reading the rest may cut it
+    report, code = peer.cut_report or find_report(printed), peer.exit_code
     crash = f"the {peer.side} crashed: {report.headline}" if report else peer.crash
     for number in _FATAL_SIGNALS:
         if not crash and code == 128 + number:

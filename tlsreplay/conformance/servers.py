@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from tlsreplay import addresses
-from tlsreplay.conformance.crashes import crash_of, find_report
+from tlsreplay.conformance.crashes import Watched, crash_of, find_report
 from tlsreplay.conformance.peer import Attempt, Peer, Plan
 from tlsreplay.conformance.sharing import SharedClients
 from tlsreplay.double.factory import DoubleFactory, make_factory
@@ -17,7 +17,7 @@ from tlsreplay.errors import Error
 from tlsreplay.live import sockets
 from tlsreplay.live.channel import Channel
 from tlsreplay.live.doubles import play_client
-from tlsreplay.live.external import External, free_port
+from tlsreplay.live.external import free_port
 from tlsreplay.live.peerfiles import PeerFiles
 from tlsreplay.live.placeholders import Placeholders, holds, require_port
 from tlsreplay.protocol.state import TLS, Transport
@@ -152,7 +152,7 @@ class CommandServer(RunningServer):
         port = free_port(self.transport)
         self.address = addresses.LOOPBACK, port
         command = Placeholders(port, self.files, double=self._plain_factory()).fill(self.command)
-        self._server = self._process_stack.enter_context(External(SERVER, command))
+        self._server = self._process_stack.enter_context(Watched(SERVER, command))
         self._scanned = ""  # what it had printed when that last held no report of a bug
         try:
             channel = self._server.dial(port, _START_SECONDS, self.transport)
@@ -210,7 +210,8 @@ class CommandServer(RunningServer):
             code, printed = self._server.exit_code, self._server.printed
             # Once the output is at its limit, what is new can only be at its end.
             start = len(self._scanned) if printed.startswith(self._scanned) else len(printed) // 2
-            if printed != self._scanned and find_report(printed[max(0, start - _OVERLAP) :]):
+            new = printed[max(0, start - _OVERLAP) :] if printed != self._scanned else ""
+            if self._server.cut_report or find_report(new):
                 self._server.wait(_REPORT_SECONDS)
                 return crash_of(self._server)
             self._scanned = printed

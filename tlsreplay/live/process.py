@@ -6,7 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO, Self
@@ -17,6 +17,7 @@ from tlsreplay.errors import UsageError
 _POLL = 0.02
 _EXIT_SECONDS = 5.0
 _HALF = limits.OUTPUT_BYTES // 2
+_AROUND_CUT = 2000
 # It is told of a process group, and kills that once its input ends: even if we are killed outright.
 _GUARD = ["/bin/sh", "-c", 'read group || exit; read _; kill -s KILL -- "-$group"']
 
@@ -60,7 +61,8 @@ class Process:
             stack.callback(self._kill, guard)
             assert guard.stdin is not None
             guard.stdin.write(b"%d\n" % self._child.pid)
-            self._printed = _Output(self._child.stdout) if self._child.stdout else None
+            pipe = self._child.stdout
+            self._printed = _Output(pipe, self.output_was_cut) if pipe else None
             if text is not None:
                 # In a thread, since a peer need not read its input until it is connected, or ever.
                 feeding = text.encode(), keep_input_open
@@ -117,12 +119,16 @@ class Process:
         """What it and its children have printed so far. Past the limit, the middle is left out."""
         return self._printed.text() if self._printed else ""
 
+    def output_was_cut(self, before: str, after: str) -> None:
+        """The last chance to see what `printed` leaves out: the text around the cut, both ways."""
+
 
 class _Output:
     """Reads a pipe to its end, so that no writer blocks, and keeps the first and the last bytes."""
 
-    def __init__(self, pipe: IO[bytes]) -> None:
+    def __init__(self, pipe: IO[bytes], on_cut: Callable[[str, str], None]) -> None:
         self._pipe, self._kept, self._left_out = pipe, bytearray(), 0
+        self._on_cut = on_cut
         self._lock = threading.Lock()
         os.set_blocking(pipe.fileno(), False)
         threading.Thread(target=self._follow, daemon=True).start()
@@ -142,8 +148,12 @@ class _Output:
         if data == b"":
             self._pipe.close()
         self._kept += data or b""
-        self._left_out += len(self._kept[_HALF:-_HALF])
-        del self._kept[_HALF:-_HALF]
+        if middle := self._kept[_HALF:-_HALF]:
+            around = slice(_HALF - _AROUND_CUT, _AROUND_CUT - _HALF)
+            before = self._kept[around].decode(errors="replace")
+            self._left_out += len(middle)
+            del self._kept[_HALF:-_HALF]
+            self._on_cut(before, self._kept[around].decode(errors="replace"))
 
     def text(self) -> str:
         with self._lock:
