@@ -7,7 +7,7 @@ from tlsreplay.conformance.peer import Attempt, Peer
 from tlsreplay.double.demands import has_its_flaw
 from tlsreplay.double.options import flag
 from tlsreplay.double.result import analysis_of
-from tlsreplay.double.scenarios import Scenario, Setup
+from tlsreplay.double.scenarios import Mark, Scenario, Setup
 from tlsreplay.double.transports import Spoken, without_transport
 from tlsreplay.sides import Side, peer_of
 
@@ -59,7 +59,7 @@ def ruled_out(scenario: Scenario, control: Attempt) -> Outcome | None:
     """The scenario's result, if its control leaves no reason to send the fault."""
     peer = peer_of(scenario.side)
     if control.failure or not control.result:
-        if "mandatory" in scenario.marks:
+        if Mark.MANDATORY in scenario.marks:
             detail = f"it fails on what every {peer} has to support: {control.failure}"
             return Outcome(scenario, "refused", detail, control)
         skip = Skip(

@@ -106,12 +106,14 @@ def went_on(scenario: Scenario, attempt: Attempt, detail: str) -> Outcome:
     if scenario.rule is None and attempt.result and attempt.timeline.has(Kind.WE_ABORTED):
         # As when a server selects the GREASE value that it was to ignore.
         detail = f"it answered wrongly: {attempt.result.problem}"
-        return Outcome(scenario, "pass" if "may" in scenario.marks else "refused", detail, attempt)
+        return Outcome(
+            scenario, "pass" if Mark.MAY in scenario.marks else "refused", detail, attempt
+        )
     if scenario.rule is None:
         return Outcome(scenario, "pass", detail, attempt)
     if scenario.marks & {Mark.MAY_DROP, Mark.UNANSWERED}:
         return Outcome(scenario, "pass", "it dropped that, and went on", attempt)
-    if "may-decline" in scenario.marks and _declined_session(attempt):
+    if Mark.MAY_DECLINE in scenario.marks and _declined_session(attempt):
         return Outcome(scenario, "pass", DECLINED, attempt)
     return Outcome(scenario, "accepted" if scenario.must_abort else "tolerated", detail, attempt)
 

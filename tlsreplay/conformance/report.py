@@ -13,7 +13,7 @@ from tlsreplay.conformance.baseline import Baseline
 from tlsreplay.conformance.judge import NOT_RUN, Outcome, Skip, Verdict
 from tlsreplay.conformance.precedents import precedents_of
 from tlsreplay.conformance.severity import bypass, impact_of
-from tlsreplay.double.scenarios import Scenario
+from tlsreplay.double.scenarios import Mark, Scenario
 from tlsreplay.protocol.rules.catalogue import Impact, Level, Severity
 from tlsreplay.report.terminal import paint, safe
 from tlsreplay.report.verdicts import counted
@@ -269,8 +269,8 @@ def _demand(scenario: Scenario) -> str:
     if not (rule := scenario.rule):
         return "This breaks no rule."
     text = f"{rule.summary} ({scenario.citation})"
-    if "unanswerable" in scenario.marks:
-        way = "refuse, or decline the session" if "may-decline" in scenario.marks else "refuse"
+    if Mark.UNANSWERABLE in scenario.marks:
+        way = "refuse, or decline the session" if Mark.MAY_DECLINE in scenario.marks else "refuse"
         return f"{text} This hello leaves it no such choice, so it has to {way}."
     return text
 
