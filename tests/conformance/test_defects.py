@@ -3,7 +3,7 @@
 import socket
 import ssl
 import threading
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from unittest import mock
 
@@ -11,7 +11,6 @@ import pytest
 
 from tests.support import checked_peers, sampled
 from tests.support.switches import OwnSide, around, switched_off
-from tlsreplay.conformance.clients import FunctionClient
 from tlsreplay.conformance.peer import Attempt
 from tlsreplay.conformance.runner import battery
 from tlsreplay.conformance.servers import RunningServer
@@ -105,12 +104,7 @@ IMPLANTED = {
 @pytest.mark.parametrize("defect", sampled(IMPLANTED, 7))
 def test_a_real_library_with_the_defect(defect, client_files, server_files):
     (side, name), implant = IMPLANTED[defect][0].split(), IMPLANTED[defect][1]
-    with ExitStack() as stack:
-        if side == "client":
-            peer = FunctionClient(checked_peers.tlslite_client, client_files, 30)
-        else:
-            echo = checked_peers.tlslite_echo(server_files.certificate_and_key())
-            peer = RunningServer(stack.enter_context(checked_peers.serving(echo)), 30, {})
+    with checked_peers.tlslite_peer(side, client_files, server_files) as peer:
         sound = outcome(peer, name)
         with implant():
             faulty = outcome(peer, name)

@@ -1,14 +1,10 @@
 """A real library with one check taken away is `accepted` where it used to pass."""
 
-from contextlib import ExitStack
-
 import pytest
 
 from scripts.check_go import GoPeer
 from tests.support import capabilities, checked_peers, sampled
-from tlsreplay.conformance.clients import FunctionClient
 from tlsreplay.conformance.runner import battery
-from tlsreplay.conformance.servers import RunningServer
 
 # The side, the function of tlslite-ng that checks, a part of its message, and the scenario.
 TLSLITE = """
@@ -60,12 +56,7 @@ def rows(table):
 def test_tlslite(row, client_files, server_files):
     pytest.importorskip("tlslite")
     side, function, message, name = row
-    with ExitStack() as stack:
-        if side == "client":
-            peer = FunctionClient(checked_peers.tlslite_client, client_files, 30)
-        else:
-            echo = checked_peers.tlslite_echo(server_files.certificate_and_key())
-            peer = RunningServer(stack.enter_context(checked_peers.serving(echo)), 30, {})
+    with checked_peers.tlslite_peer(side, client_files, server_files) as peer:
         [name] = (each.name for each in battery(side, [name]))
         before = checked_peers.verdicts(peer, name)[name]
         with checked_peers.tlslite_without(function, message):

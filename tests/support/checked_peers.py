@@ -10,7 +10,9 @@ from functools import cache
 from pathlib import Path
 from unittest import mock
 
+from tlsreplay.conformance.clients import FunctionClient
 from tlsreplay.conformance.runner import Runner, battery
+from tlsreplay.conformance.servers import RunningServer
 
 
 def verdicts(peer, *names, jobs=1):
@@ -147,3 +149,12 @@ def tlslite_without(function, message):
 
     with mock.patch.object(TLSRecordLayer, "_sendError", weakened):
         yield
+
+
+@contextmanager
+def tlslite_peer(side, client_files, server_files):
+    if side == "client":
+        yield FunctionClient(tlslite_client, client_files, 30)
+    else:
+        with serving(tlslite_echo(server_files.certificate_and_key())) as address:
+            yield RunningServer(address, 30, {})
